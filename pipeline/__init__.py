@@ -1,0 +1,21 @@
+"""A build pipeline for CUDA kernel libraries. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from pipeline.errors import CompileError, PipelineError
+
+if TYPE_CHECKING:
+    from pipeline.engine.disabling import disable
+    from pipeline.engine.scripts import shell
+
+__all__ = ["CompileError", "PipelineError", "disable", "shell"]
+
+# Imported on first use, so that a worker never pays for doit.
+_HOMES = {"disable": "engine.disabling", "shell": "engine.scripts"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+    return getattr(import_module(f"pipeline.{_HOMES[name]}"), name)

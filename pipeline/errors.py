@@ -1,0 +1,74 @@
+"""The errors that users see, as `error: ...` with no traceback."""
+
+import shlex
+import signal
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+_LONGEST_OUTPUT = 40_000
+
+
+class PipelineError(Exception):
+    """A failure whose message is all that the user needs."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # The default calls __init__ with `args`, which breaks any subclass with its own signature.
+        return Exception.__new__, (type(self), *self.args), self.__dict__
+
+
+class CommandError(PipelineError):
+    """A command that failed."""
+
+    def __init__(self, cmd: Sequence[str], output: str, status: int = 1) -> None:
+        self.cmd = list(cmd)
+        self.output = output
+        self.status = status
+        super().__init__(f"command {ending(status)}\n  $ {shlex.join(cmd)}\n{clip(output)}".rstrip())
+
+
+class CompileError(CommandError):
+    """A compiler or a linker rejected its input."""
+
+
+class Stopped(Exception):
+    """Work was cut short by a failure elsewhere, which is the one to report."""
+
+
+def ending(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
+
+
+def clip(output: str) -> str:
+    """Keeps both ends of a flood: compilers put the cause first, and scripts last."""
+    if len(output) <= _LONGEST_OUTPUT:
+        return output
+    half = _LONGEST_OUTPUT // 2
+    return f"{output[:half]}\n[{len(output) - 2 * half} characters left out]\n{output[-half:]}"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word."""
+    from difflib import get_close_matches
+
+    known = list(known)
+    if close := get_close_matches(word, known, n=1, cutoff=0.5):
+        return f"; did you mean '{close[0]}'?"
+    return f"; expected one of: {', '.join(known)}" if 0 < len(known) <= 20 else ""
+
+
+def require_known(what: str, words: Iterable[str], known: Collection[str]) -> None:
+    for word in words:
+        if word not in known:
+            raise PipelineError(f"unknown {what} '{word}'{suggestion(word, known)}")
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Puts a file, key or candidate in front of any error's message, keeping the error itself."""
+    try:
+        yield
+    except PipelineError as error:
+        error.args = (f"{place}: {error}",)
+        raise

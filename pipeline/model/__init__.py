@@ -1,0 +1,1 @@
+"""The two TOML files, schemas and architectures, validated once into frozen data."""

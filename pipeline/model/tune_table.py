@@ -1,0 +1,87 @@
+"""Reading the [tune] table of op.toml."""
+
+import ast
+import math
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from pipeline.errors import PipelineError, located, require_known
+from pipeline.model import dtypes, workloads
+from pipeline.model.names import check_name
+from pipeline.model.op import Choice, Params, Tuning
+from pipeline.model.schema import Schema
+from pipeline.model.space import FUNCTIONS
+from pipeline.model.toml import Table
+
+MAX_COMBINATIONS = 5_000_000
+
+
+class TuneTable(Table, frozen=True):
+    params: dict[str, tuple[Choice, ...]] = {}
+    restrictions: tuple[str, ...] = ()
+    default: Params | list[Params] = []
+    workloads: tuple[dict[str, Any], ...] = ()
+    budget: Annotated[int, Meta(ge=1)] = 100
+    timeout: Annotated[float, Meta(gt=0, le=1e6)] = 60.0
+    tolerate: tuple[Literal["wrong", "crash", "timeout"], ...] = ()
+
+
+def read(table: TuneTable, schema: Schema, dimensions: set[str], axes: Mapping[str, tuple[Choice, ...]]) -> Tuning:
+    taken = {"sm", *axes, *(parameter.name for parameter in schema.parameters)}
+    for name, values in table.params.items():
+        with located(f"tune.params.{name}"):
+            if check_name(name) in taken:
+                raise PipelineError("a param can't share its name with an argument, an axis or 'sm'")
+            distinct(values)
+    if (count := math.prod(map(len, table.params.values()))) > MAX_COMBINATIONS:
+        raise PipelineError(f"tune.params: {count:,} combinations are over the limit of {MAX_COMBINATIONS:,}")
+    with located("tune.restrictions"):
+        restrictions = tuple(expression(text, axes, ["sm", *table.params]) for text in table.restrictions)
+    defaults = table.default if isinstance(table.default, list) else [table.default]
+    with located("tune.default"):
+        for default in defaults:
+            require_known("param", default, table.params)
+            for name, value in default.items():
+                if value not in table.params[name]:
+                    raise PipelineError(f"{name} = {value!r} is not among {list(table.params[name])}")
+    return Tuning(
+        params=table.params,
+        restrictions=restrictions,
+        defaults=tuple(defaults),
+        workloads=workloads.read("tune.workloads", table.workloads, schema, dimensions),
+        budget=table.budget,
+        timeout=table.timeout,
+        tolerate=table.tolerate,
+    )
+
+
+def distinct(values: tuple[Choice, ...]) -> tuple[Choice, ...]:
+    if not values:
+        raise PipelineError("the list of values is empty")
+    if len(set(values)) < len(values):
+        raise PipelineError(f"a value is listed twice in {list(values)}")
+    if any(isinstance(value, float) and not math.isfinite(value) for value in values):
+        raise PipelineError("values must be finite")
+    return values
+
+
+def expression(text: str, axes: Mapping[str, tuple[Choice, ...]], others: Collection[str] = ()) -> str:
+    """Checks a Python expression over the axes and `others`, and gives dtypes in it their usual names."""
+    try:
+        tree = ast.parse(f"({text}\n)", mode="eval")
+    except (SyntaxError, ValueError):
+        raise PipelineError(f"'{text}' is not a Python expression") from None
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    own = [name.id for name in names if isinstance(name.ctx, ast.Store)]
+    with located(f"'{text}'"):
+        require_known("name", (name.id for name in names), [*axes, *others, *own, *FUNCTIONS])
+        for node in ast.walk(tree):
+            # Otherwise `dtype == "fp16"`, or a misspelling, would silently be false.
+            if isinstance(node, ast.Compare) and isinstance(node.left, ast.Name):
+                axis = axes.get(node.left.id)
+                for constant in ast.walk(node) if axis and isinstance(axis[0], str) else ():
+                    if isinstance(constant, ast.Constant):
+                        constant.value = dtypes.canonical(constant.value)
+    return ast.unparse(tree)

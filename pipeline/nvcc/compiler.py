@@ -1,0 +1,164 @@
+"""nvcc behind the cache: the whole object if it can, else stage by stage."""
+
+import os
+import re
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from pipeline import events, files, process
+from pipeline.errors import CompileError
+from pipeline.files import Scratch
+from pipeline.nvcc import flags, plan, stages, toolchain
+from pipeline.nvcc.headers import Headers, prerequisites
+from pipeline.nvcc.plan import Plan, Uncacheable
+from pipeline.nvcc.toolchain import Toolchain
+from pipeline.store.cache import Cache
+from pipeline.store.folder import Entry
+from pipeline.store.inputs import Inputs, Watch
+
+# nvcc's options that do more than its plan shows.
+_SIDE_OUTPUTS = (
+    *("-keep", "--keep", "-keep-dir", "--keep-dir", "-save-temps", "--save-temps", "-time", "--time"),
+    *("-fdevice-time-trace", "--fdevice-time-trace", "-v", "--verbose", "-dryrun", "--dryrun"),
+    *("-odir", "--output-directory", "-clean", "--clean-targets"),
+)
+
+
+class Built(Struct, frozen=True):
+    """A file, what its tools printed, and what it was made from."""
+
+    data: bytes
+    printed: str
+    inputs: Inputs
+
+
+class Compiler:
+    """Lives for one run: see `Checker`."""
+
+    def __init__(self, nvcc: str, cache: Cache, scratch: Scratch, base: str | None) -> None:
+        self.nvcc = nvcc
+        self.cache = cache
+        self.scratch = scratch
+        self.base = base
+        self.headers = Headers(cache.checker)
+        self._toolchains: dict[str | None, Toolchain] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Compiler, (self.nvcc, self.cache, self.scratch, self.base)
+
+    def toolchain(self, args: Sequence[str] = ()) -> Toolchain:
+        ccbin = [None, *flags.values([*args, *flags.hidden(args)], "-ccbin", "--compiler-bindir")][-1]
+        with self._lock:
+            if ccbin not in self._toolchains:
+                self._toolchains[ccbin] = toolchain.identify(self.nvcc, ccbin, self.cache.store)
+                if self.base:
+                    self.cache.roots["<kp toolkit>"] = self._toolchains[ccbin].root
+            return self._toolchains[ccbin]
+
+    def key(self, what: str, args: Sequence[str], *more: object) -> str:
+        """Everything but the input files that decides what a command gives."""
+        identity = self.toolchain(args).id
+        folder = os.path.relpath(".", self.base) if self.base else os.getcwd()
+        words = self.cache.portable("\0".join(args))
+        return files.key(what, identity, words, flags.hidden(args), toolchain.environment(), folder, more)
+
+    def compile(self, args: Sequence[str]) -> Built:
+        """Runs `nvcc ARGS`, which must compile one source and name no output."""
+        try:
+            entry, inputs = self.cached(args)
+        except Uncacheable as reason:
+            events.emit(events.Stage(f"nvcc ({reason})", "uncacheable"))
+            return self._plain(args)
+        return Built(entry["data"], os.fsdecode(entry["printed"]), inputs)
+
+    def cached(self, args: Sequence[str], name: str = "result.o") -> tuple[Entry, Inputs]:
+        """Like `compile`, but raises `Uncacheable`. `name` is the output's, which a debug cubin records."""
+
+        def make() -> tuple[Entry, Inputs]:
+            with self.scratch.folder() as keep:
+                output = keep / "out" / name
+                output.parent.mkdir()
+                planned = self._plan(args, keep, output)
+                printed, inputs = self._run(args, planned, keep, planned.stages)
+                if not output.is_file():
+                    raise Uncacheable("no output")
+                return {"data": output.read_bytes(), "printed": os.fsencode(planned.warnings + printed)}, inputs
+
+        every = [*args, *flags.hidden(args)]
+        # See `positions.device_debug`.
+        folder = os.getcwd() if flags.has(every, "-G", "--device-debug", "-dlto", "--dlink-time-opt") else ""
+        entry, inputs, hit = self.cache.memoize(self.key("object", args, name, folder), make)
+        events.emit(events.Stage("object", "cached" if hit else "run"))
+        return entry, inputs
+
+    def front_end(self, args: Sequence[str]) -> Inputs:
+        """Parses a source as `compile` would. Unless the call is uncacheable, no device code is compiled."""
+
+        def make() -> tuple[Entry, Inputs]:
+            with self.scratch.folder() as keep:
+                try:
+                    planned = self._plan(args, keep, keep / "result.o")
+                except Uncacheable:
+                    return {}, self._plain(args).inputs
+                cudafe = next(stage for stage in planned.stages if stage.kind == plan.CUDAFE)
+                return {}, self._run(args, planned, keep, (*planned.before(cudafe), cudafe))[1]
+
+        return self.cache.memoize(self.key("front end", args), make)[1]
+
+    def _plan(self, args: Sequence[str], keep: Path, output: Path) -> Plan:
+        every = [*args, *flags.hidden(args)]
+        if flags.has(every, *_SIDE_OUTPUTS):
+            raise Uncacheable("side output")
+        if any(word.endswith("native") for word in flags.values(every, "-arch", "--gpu-architecture")):
+            raise Uncacheable("hidden input")
+        dryrun = self._dryrun(args, keep, output)
+        return plan.parse(dryrun, str(keep))
+
+    def _dryrun(self, args: Sequence[str], keep: Path, output: Path) -> str:
+        # We run stages in parallel ourselves, and nvcc's way of doing so would scramble its plan.
+        serial = [arg for arg in flags.split(args, "-t", "--threads")[1] if not re.fullmatch(r"-t\d+", arg)]
+        cmd = [self.nvcc, *serial, "-o", output, "--dryrun", "--keep", "--keep-dir", keep]
+        try:
+            dryrun = process.run(cmd, error=CompileError, urgency=100)
+        except CompileError as error:
+            raise self._as_nvcc(args, error) from None
+        if not self.base:
+            return dryrun
+        # The module id is a hash of this path.
+        option = '--orig_src_path_name "'
+        return dryrun.replace(f"{option}{self.base}/", option)
+
+    def _run(
+        self, args: Sequence[str], planned: Plan, keep: Path, wanted: tuple[plan.Stage, ...]
+    ) -> tuple[str, Inputs]:
+        site = stages.Site(self.cache, self.headers, self.toolchain(args).id, keep, self.base)
+        try:
+            return stages.run(planned, site, wanted)
+        except CompileError as error:
+            raise self._as_nvcc(args, error) from None
+
+    def _as_nvcc(self, args: Sequence[str], error: CompileError) -> CompileError:
+        """A stage's own command names temporary files, so show one that can be pasted."""
+        if error.status <= 0:
+            return error
+        return CompileError([self.nvcc, *args, "-o", os.devnull], error.output, error.status)
+
+    def _plain(self, args: Sequence[str]) -> Built:
+        with self.scratch.folder() as keep:
+            output, depfile, watch = keep / "result.o", keep / "result.d", Watch()
+            # With --keep, the object holds no random file name.
+            kept = [] if flags.has(args, "-keep-dir", "--keep-dir") else ["--keep", "--keep-dir", str(keep)]
+            cmd = [self.nvcc, *args, *kept, "-o", str(output), "-MD", "-MT", "x", "-MF", str(depfile)]
+            printed = process.run(cmd, error=CompileError)
+            if not output.is_file():
+                raise CompileError(cmd, f"{printed}nvcc did not write {output}", 0)
+            return Built(output.read_bytes(), printed, self._plain_inputs(args, depfile, watch))
+
+    def _plain_inputs(self, args: Sequence[str], depfile: Path, watch: Watch) -> Inputs:
+        read = [path for path in prerequisites(depfile) if os.path.isfile(path)]
+        searched = [self.toolchain(args).cxx, *args]
+        return self.headers.inputs(searched, read, watch) | watch.inputs(flags.named_files(args))

@@ -1,0 +1,70 @@
+"""Reading options out of an nvcc command line."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+# The next word is another tool's option, whatever it looks like.
+_FORWARDING = {
+    *("-Xcompiler", "-Xptxas", "-Xlinker", "-Xnvlink", "-Xcudafe", "-Xcicc", "-Xfatbin"),
+    *("--compiler-options", "--ptxas-options", "--linker-options", "--nvlink-options"),
+}
+_JOINED = {"-D", "-U", "-I", "-L", "-O"}
+
+
+def own(args: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """The words that nvcc itself reads, with their positions."""
+    return ((i, arg) for i, arg in enumerate(args) if i == 0 or args[i - 1] not in _FORWARDING)
+
+
+def split(args: Sequence[str], *names: str) -> tuple[list[str], list[str]]:
+    """The values of an option that has any of `names`, and the command line without it."""
+    found, taken = [], set()
+    for index, arg in own(args):
+        name, equals, value = arg.partition("=")
+        if arg in names and index + 1 < len(args):
+            found.append(args[index + 1])
+            taken |= {index, index + 1}
+        elif equals and name in names:
+            found.append(value)
+            taken.add(index)
+        elif arg[:2] in _JOINED and arg[:2] in names:
+            found.append(arg[2:])
+            taken.add(index)
+    return found, [arg for index, arg in enumerate(args) if index not in taken]
+
+
+def values(args: Sequence[str], *names: str) -> list[str]:
+    return split(args, *names)[0]
+
+
+def has(args: Sequence[str], *names: str) -> bool:
+    return any(arg.partition("=")[0] in names for _, arg in own(args))
+
+
+def options_files(args: Sequence[str]) -> list[str]:
+    named = [path for paths in values(args, "-optf", "--options-file") for path in paths.split(",")]
+    return [found for path in named for found in (path, *options_files(_read(path)))]
+
+
+def hidden(args: Sequence[str]) -> list[str]:
+    """The options that nvcc gets besides `args`: from the environment, and from options files."""
+    extra = shlex.split(" ".join(os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND")))
+    return extra + [word for path in options_files([*args, *extra]) for word in _read(path)]
+
+
+def is_relocatable(args: Sequence[str]) -> bool:
+    every = [*args, *hidden(args)]
+    wanted = values(every, "-rdc", "--relocatable-device-code")[-1:] == ["true"]
+    return wanted or has(every, "-dc", "--device-c", "-dlto", "--dlink-time-opt")
+
+
+def _read(path: str) -> list[str]:
+    return shlex.split(os.fsdecode(Path(path).read_bytes())) if os.path.isfile(path) else []
+
+
+def named_files(args: Sequence[str]) -> list[str]:
+    """Files that options for other tools may stand for, such as `-Xlinker --version-script=x`."""
+    return [path for arg in args for path in re.split(r"[,=@ ]", arg) if os.path.isfile(path)]

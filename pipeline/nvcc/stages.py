@@ -1,0 +1,192 @@
+"""Running a plan, with each stage cached by its own inputs."""
+
+import os
+import threading
+from pathlib import Path
+
+from msgspec import Struct
+
+from pipeline import events, files, process
+from pipeline.errors import CompileError, Stopped
+from pipeline.nvcc import positions, toolchain
+from pipeline.nvcc.headers import Headers, prerequisites
+from pipeline.nvcc.plan import CICC, CUDAFE, HOST, PREPROCESS, PTXAS, VERIFY, Plan, Stage, Uncacheable
+from pipeline.store.cache import Cache
+from pipeline.store.folder import Entry
+from pipeline.store.inputs import Inputs, Snapshot, Watch, merged, mtime
+
+# Rough shares of a compile's time, for starting the longest chain first.
+_COST = {CICC: 5, CUDAFE: 3, HOST: 3, PTXAS: 2}
+_TEXT = (".ii", ".c", ".cpp", ".gpu")
+
+
+class Site(Struct, frozen=True):
+    """What every stage of a call shares."""
+
+    cache: Cache
+    headers: Headers
+    toolchain_id: str
+    keep: Path
+    base: str | None  # paths below it are keyed relative to it
+
+
+def run(plan: Plan, site: Site, wanted: tuple[Stage, ...]) -> tuple[str, Inputs]:
+    """Leaves the files of the `wanted` stages in `site.keep`. Returns what they printed, and their inputs."""
+    attempt = _Run(plan, site, ignore_lines=not positions.matter(plan))
+    try:
+        result = attempt.finish(wanted)
+    except CompileError:
+        if not attempt.host_has_old_lines():
+            raise
+    else:
+        if not attempt.host_has_old_lines():
+            return result
+    return _Run(plan, site, ignore_lines=False).finish(wanted)
+
+
+class _Run:
+    def __init__(self, plan: Plan, site: Site, ignore_lines: bool) -> None:
+        self.plan = plan
+        self.site = site
+        self.ignore_lines = ignore_lines
+        self.positions_matter = positions.matter(plan)
+        self.ended = {stage: threading.Event() for stage in plan.stages}
+        self.printed: dict[Stage, str] = {}
+        self.succeeded: set[Stage] = set()
+        self.digests: dict[str, str] = {}
+        self.digests_without_lines: dict[str, str] = {}
+        self.inputs: list[Inputs] = []
+        self.lines_moved = False
+        self.urgency: dict[Stage, int] = {}
+        for stage in reversed(plan.stages):
+            after = [u for later, u in self.urgency.items() if stage in plan.before(later)]
+            self.urgency[stage] = _COST.get(stage.kind, 1) + max(after, default=0)
+
+    def finish(self, wanted: tuple[Stage, ...]) -> tuple[str, Inputs]:
+        process.parallel(self._start_when_ready, wanted, threads=len(wanted))
+        if set(files.below(self.site.keep)) - {path for stage in wanted for path in stage.writes}:
+            raise Uncacheable("side output")
+        return "".join(self.printed[stage] for stage in wanted), merged(self.inputs)
+
+    def host_has_old_lines(self) -> bool:
+        """Whether the host compiler spoke about generated code whose line markers are out of date."""
+        return self.lines_moved and any(text for stage, text in self.printed.items() if stage.kind == HOST)
+
+    def _start_when_ready(self, stage: Stage) -> None:
+        try:
+            for earlier in self.plan.before(stage):
+                self.ended[earlier].wait()
+                if earlier not in self.succeeded:
+                    raise Stopped
+            if stage.kind == VERIFY:
+                events.emit(events.Stage(stage.kind, "uncacheable"))
+                self._execute(stage, list(stage.cmd))
+            else:
+                entry, hit = self._from_source(stage) if stage.reads_source else self._from_files(stage)
+                self._unpack(stage, entry, hit)
+            self.succeeded.add(stage)
+        finally:
+            self.ended[stage].set()
+
+    def _from_source(self, stage: Stage) -> tuple[Entry, bool]:
+        def make() -> tuple[Entry, Inputs]:
+            depfile, watch = Path(f"{stage.writes[0]}.d"), Watch()
+            entry = self._make(stage, "-MD", "-MT", "x", "-MF", str(depfile))
+            inputs = self.site.headers.inputs(stage.cmd, prerequisites(depfile), watch)
+            depfile.unlink()
+            if stage.kind == PREPROCESS:
+                entry["without lines"] = positions.digest_without_lines(entry["0"]).encode()
+            return entry, inputs
+
+        variables = [os.environ.get(name) for name in toolchain.HOST_VARIABLES]
+        folder = os.path.relpath(".", self.site.base) if self.site.base else os.getcwd()
+        entry, inputs, hit = self.site.cache.memoize(self._key(stage, variables, folder), make)
+        self.inputs.append(inputs)
+        self.digests_without_lines[stage.writes[0]] = entry.get("without lines", b"").decode()
+        return entry, hit
+
+    def _from_files(self, stage: Stage) -> tuple[Entry, bool]:
+        store = self.site.cache.store
+        exact = self._key(stage, [self.digests[path] for path in stage.reads], self._recorded_times(stage))
+        loose = None
+        if self.ignore_lines and any(self.digests_without_lines.get(path) for path in stage.reads):
+            loose = self._key(stage, [self.digests_without_lines.get(p) or self.digests[p] for p in stage.reads])
+        if entry := store.get(exact):
+            return entry, True
+        if loose and (alias := store.get(loose)) and (entry := store.get(alias["key"].decode())):
+            self.lines_moved = True
+            return entry, True
+        entry = self._make(stage)
+        store.put(exact, entry)
+        # A warning names its line, so it can't be replayed for moved code.
+        if loose and not entry["printed"]:
+            store.put(loose, {"key": exact.encode()})
+        return entry, False
+
+    def _recorded_times(self, stage: Stage) -> dict[str, str]:
+        if stage.kind != PTXAS or not self.positions_matter or self.site.base:
+            return {}
+        recorded = positions.recorded_files(files.read_source(stage.reads[0]))
+        times = {path: mtime(path) for path in recorded}
+        self.inputs.append(frozenset({Snapshot.of(times)}))
+        return {path: f"{time} {os.path.exists(path) and os.path.getsize(path)}" for path, time in times.items()}
+
+    def _key(self, stage: Stage, *more: object) -> str:
+        # Files are numbered, not named: their names change with the number of architectures.
+        names = [os.path.basename(path) for path in stage.reads + stage.writes]
+        fixed_folder = self.positions_matter and (not self.site.base or positions.device_debug(self.plan))
+        cmd = [self._portable(stage, word.encode()) for word in stage.cmd[1:]]
+        return files.key(stage.kind, self.site.toolchain_id, cmd, more, (os.getcwd(), names) if fixed_folder else ())
+
+    def _make(self, stage: Stage, *extra: str) -> Entry:
+        if stage.kind == HOST and self.positions_matter:
+            extra += (f"-fdebug-prefix-map={self.site.keep}=.",)
+        if stage.kind in (HOST, PREPROCESS) and self.positions_matter and self.site.base:
+            extra += (f"-fdebug-prefix-map={self.site.base}=.", "-fno-working-directory")
+        events.emit(events.Stage(stage.kind, "run"))
+        printed = self._execute(stage, [*stage.cmd, *extra])
+        entry = {"printed": self._portable(stage, os.fsencode(printed))}
+        for number, path in enumerate(stage.writes):
+            if not (os.path.isfile(path) and os.path.getsize(path)) and not path.endswith(".gpu"):
+                raise CompileError(stage.cmd, f"{printed}{stage.kind} did not write {path}", 0)
+            if path.endswith(".ptx") and self.positions_matter and self.site.base:
+                files.write(Path(path), positions.detach(files.read_source(path), self.site.base))
+            data = Path(path).read_bytes()
+            entry[str(number)] = self._portable(stage, data) if path.endswith(_TEXT) else data
+        return entry
+
+    def _execute(self, stage: Stage, cmd: list[str]) -> str:
+        try:
+            self.printed[stage] = process.run(
+                cmd, env=self.plan.env, error=CompileError, urgency=self.urgency[stage]
+            )
+        except CompileError as error:
+            self.printed[stage] = error.output
+            raise
+        return self.printed[stage]
+
+    def _unpack(self, stage: Stage, entry: Entry, hit: bool) -> None:
+        for number, path in enumerate(stage.writes):
+            data = entry[str(number)]
+            self.digests[path] = files.key(data)
+            if hit:
+                Path(path).write_bytes(self._local(stage, data) if path.endswith(_TEXT) else data)
+        if hit:
+            events.emit(events.Stage(stage.kind, "cached"))
+            self.printed[stage] = os.fsdecode(self._local(stage, entry["printed"]))
+
+    def _substitutions(self, stage: Stage) -> list[tuple[bytes, bytes]]:
+        """Paths that differ between calls, longest first, each with what stands for it in the cache."""
+        pairs = [(path, f"<kp file {i}>") for i, path in enumerate(stage.reads + stage.writes)]
+        pairs += [(f"{root}/", f"{name}/") for name, root in self.site.cache.roots.items()]
+        return [(os.fsencode(a), b.encode()) for a, b in sorted(pairs, key=lambda pair: -len(pair[0]))]
+
+    def _portable(self, stage: Stage, data: bytes) -> bytes:
+        for path, name in self._substitutions(stage):
+            data = data.replace(path, name)
+        return data
+
+    def _local(self, stage: Stage, data: bytes) -> bytes:
+        for path, name in self._substitutions(stage):
+            data = data.replace(name, path)
+        return data

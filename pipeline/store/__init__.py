@@ -1,0 +1,1 @@
+"""Content-addressed entries. Knows nothing of CUDA."""

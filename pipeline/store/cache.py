@@ -1,0 +1,105 @@
+"""Results that hold for as long as the files they were made from.
+
+Which files work reads is known only afterwards. So its key leads to a manifest: the last few
+sets of inputs that it had, each with the key of the result.
+"""
+
+from collections.abc import Callable
+
+import msgspec
+
+from pipeline import files
+from pipeline.store.folder import Entry, Folder
+from pipeline.store.inputs import Checker, Inputs, Snapshot, is_settled
+
+# A small snapshot in place, or the key of a large one.
+Packed = list[str | dict[str, str]]
+
+_SMALL = 8
+_REMEMBERED = 16
+
+
+class Cache:
+    """Lives for one run: see `Checker`."""
+
+    def __init__(self, store: Folder) -> None:
+        self.store = store
+        self.checker = Checker()
+        # Folders that lie elsewhere on another machine, by the name that stands for them in entries.
+        self.roots: dict[str, str] = {}
+        self._loaded: dict[str, Snapshot] = {}
+        self._saved: dict[str, str] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Cache, (self.store,), {"roots": dict(self.roots)}
+
+    def recall(self, key: str) -> tuple[Entry, Inputs] | None:
+        for packed in self._manifest(key):
+            inputs = self.unpack(packed)
+            if inputs is None or self.checker.change(inputs):
+                continue
+            if (entry := self.store.get(files.key(key, packed))) is not None:
+                return entry, inputs
+        return None
+
+    def remember(self, key: str, entry: Entry, inputs: Inputs) -> None:
+        if not is_settled(inputs):
+            return
+        packed = self.pack(inputs)
+        self.store.put(files.key(key, packed), entry)
+        older = [other for other in self._manifest(key) if other != packed]
+        self.store.put(key, {"manifest": msgspec.msgpack.encode([packed, *older][:_REMEMBERED])})
+
+    def memoize(self, key: str, make: Callable[[], tuple[Entry, Inputs]]) -> tuple[Entry, Inputs, bool]:
+        """The result, its inputs, and whether it was a hit."""
+        if found := self.recall(key):
+            return *found, True
+        entry, inputs = make()
+        self.remember(key, entry, inputs)
+        return entry, inputs, False
+
+    def pack(self, inputs: Inputs) -> Packed:
+        return sorted((self._pack(snapshot) for snapshot in inputs), key=str)
+
+    def unpack(self, packed: Packed) -> Inputs | None:
+        """None if a snapshot has been evicted or damaged."""
+        snapshots = []
+        for item in packed:
+            if isinstance(item, dict):
+                snapshots.append(self._expanded(item))
+                continue
+            if item not in self._loaded:
+                if (entry := self.store.get(item)) is None:
+                    return None
+                self._loaded[item] = self._expanded(msgspec.msgpack.decode(entry["states"]))
+            snapshots.append(self._loaded[item])
+        return frozenset(snapshots)
+
+    def portable(self, text: str) -> str:
+        for name, root in list(self.roots.items()):
+            text = text.replace(f"{root}/", f"{name}/")
+        return text
+
+    def local(self, text: str) -> str:
+        for name, root in list(self.roots.items()):
+            text = text.replace(f"{name}/", f"{root}/")
+        return text
+
+    def _pack(self, snapshot: Snapshot) -> str | dict[str, str]:
+        if snapshot.id not in self._saved:
+            states = dict(sorted((self.portable(path), state) for path, state in snapshot.states.items()))
+            if len(states) <= _SMALL:
+                return states
+            key = files.key("snapshot", states)
+            self.store.put(key, {"states": msgspec.msgpack.encode(states)})
+            self._saved[snapshot.id] = key
+        return self._saved[snapshot.id]
+
+    def _expanded(self, states: dict[str, str]) -> Snapshot:
+        if self.roots:
+            states = {self.local(path) if path[0] == "<" else path: state for path, state in states.items()}
+        return Snapshot.of(states)
+
+    def _manifest(self, key: str) -> list[Packed]:
+        entry = self.store.get(key)
+        return msgspec.msgpack.decode(entry["manifest"], type=list[Packed]) if entry else []

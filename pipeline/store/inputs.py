@@ -1,0 +1,133 @@
+"""The state of the files that a piece of work looked at, and whether it still holds."""
+
+import os
+import time
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from pipeline import files
+from pipeline.files import ABSENT
+
+# A file's state is its digest, or one of these.
+PRESENT = "present"  # it was looked for and found, but not read
+CHANGING = "changing"  # it changed while the work ran, so nobody knows what was read
+MTIME = "mtime "  # followed by whole seconds, for a tool that records them
+
+_COARSE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which Linux stamps files with
+_SECOND = 10**9
+
+
+class Snapshot(Struct, frozen=True):
+    """Thousands of sources read the same headers, so a set of files is stored and checked as one."""
+
+    id: str
+    states: dict[str, str]
+
+    @staticmethod
+    def of(states: dict[str, str]) -> "Snapshot":
+        states = dict(sorted(states.items()))
+        return Snapshot(files.key(states), states)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+
+Inputs = frozenset[Snapshot]
+
+UNREPEATABLE = frozenset({Snapshot.of({"the clock": CHANGING})})
+
+
+def merged(several: Iterable[Inputs]) -> Inputs:
+    return frozenset().union(*several)
+
+
+def is_settled(inputs: Inputs) -> bool:
+    return not any(CHANGING in snapshot.states.values() for snapshot in inputs)
+
+
+def read_files(inputs: Inputs) -> dict[str, str]:
+    """The files whose content counted, with their digests."""
+    return {
+        path: state
+        for snapshot in inputs
+        for path, state in snapshot.states.items()
+        if state not in (ABSENT, PRESENT) and not state.startswith(MTIME)
+    }
+
+
+class Watch:
+    """Made before work starts, to notice a file that is edited between being read and being hashed."""
+
+    def __init__(self) -> None:
+        self._since = time.time_ns()
+        # Until the coarse clock ticks, an edit would look older than this watch.
+        while time.clock_gettime_ns(_COARSE_CLOCK) <= self._since:
+            time.sleep(0.001)
+
+    def state(self, path: str, found: str | None = None) -> str:
+        found = found or digest(path)
+        try:
+            changed = os.stat(path).st_ctime_ns
+        except OSError:
+            return CHANGING
+        # Some file systems keep whole seconds only.
+        return CHANGING if changed + (changed % _SECOND == 0) * _SECOND > self._since else found
+
+    def inputs(self, paths: Iterable[str | os.PathLike[str]]) -> Inputs:
+        return frozenset({Snapshot.of({path: self.state(path) for path in map(os.fspath, paths)})})
+
+
+_digests: dict[str, tuple[str, str]] = {}
+
+
+def digest(path: str) -> str:
+    """`files.digest`, without reading a file again that can't have changed."""
+    now, stamp = time.clock_gettime_ns(_COARSE_CLOCK), files.stamp(path)
+    known = _digests.get(path)
+    if known and known[0] == stamp:
+        return known[1]
+    found = files.digest(path)
+    # A file that was just written could be written again and keep its stamp.
+    if stamp != ABSENT and int(stamp.rpartition(":")[2]) < now - _SECOND:
+        _digests[path] = stamp, found
+    return found
+
+
+class Checker:
+    """Looks at each folder and snapshot once, so it must not outlive a run."""
+
+    def __init__(self) -> None:
+        self._listings: dict[str, frozenset[str]] = {}
+        self._changes: dict[str, str | None] = {}
+
+    def listing(self, folder: str) -> frozenset[str]:
+        if folder not in self._listings:
+            try:
+                self._listings[folder] = frozenset(os.listdir(folder or "."))
+            except OSError:
+                self._listings[folder] = frozenset()
+        return self._listings[folder]
+
+    def change(self, inputs: Iterable[Snapshot]) -> str | None:
+        """Describes the first difference from today's files, if there is one."""
+        for snapshot in inputs:
+            if snapshot.id not in self._changes:
+                differences = (self._difference(*item) for item in snapshot.states.items())
+                self._changes[snapshot.id] = next(filter(None, differences), None)
+            if self._changes[snapshot.id]:
+                return self._changes[snapshot.id]
+        return None
+
+    def _difference(self, path: str, state: str) -> str | None:
+        if state in (ABSENT, PRESENT):
+            folder, _, name = path.rpartition("/")
+            if (name in self.listing(folder)) == (state == PRESENT):
+                return None
+            return f"{path} {'appeared' if state == ABSENT else 'is gone'}"
+        now = mtime(path) if state.startswith(MTIME) else digest(path)
+        return None if now == state else f"{path} {'is gone' if now == ABSENT else 'changed'}"
+
+
+def mtime(path: str) -> str:
+    return f"{MTIME}{os.stat(path).st_mtime_ns // _SECOND}" if os.path.exists(path) else ABSENT

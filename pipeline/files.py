@@ -66,10 +66,7 @@ def below(root: str | Path) -> list[str]:
     if os.path.isfile(root):
         return [str(root)]
     return sorted(
-        f"{folder}/{name}"
-        for folder, _, names in os.walk(root)
-        if not folder.endswith("__pycache__")
-        for name in names
+        f"{folder}/{name}" for folder, _, names in os.walk(root) if not folder.endswith("__pycache__") for name in names
     )
 
 

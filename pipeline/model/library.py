@@ -66,9 +66,7 @@ class LibraryTable(Table, frozen=True):
     generators: tuple[Generator, ...] = ()
 
 
-def read_library(
-    targets: tuple[Target, ...] | None = None, native: Callable[[], Iterable[int]] = tuple
-) -> Library:
+def read_library(targets: tuple[Target, ...] | None = None, native: Callable[[], Iterable[int]] = tuple) -> Library:
     """Reads the project in the current folder. `targets` overrides the file's `archs`."""
     with located(FILE):
         table = toml.read(FILE, LibraryTable, {"sources": SourceTable, "generators": Generator})

@@ -75,6 +75,8 @@ def no_targets(wanted: object, library_targets: tuple[Target, ...]) -> str:
 def _op(table: OpTable, parsed: Schema, folder: Path, targets: tuple[Target, ...]) -> Op:
     if not any(tensor.is_written for tensor in parsed.tensors):
         raise PipelineError("schema: the op writes nothing; give it a result or a Tensor(a!) argument")
+    if not any(argument.is_tensor and not argument.optional for argument in parsed.arguments):
+        raise PipelineError("schema: the op needs a required tensor argument, which gives a call its device")
     if not table.source:
         raise PipelineError("the key 'source' is missing")
     if not (folder / table.source).is_file():

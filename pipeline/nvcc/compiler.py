@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
@@ -38,8 +39,9 @@ class Built(Struct, frozen=True):
 class Compiler:
     """Lives for one run: see `Checker`."""
 
-    def __init__(self, nvcc: str, cache: Cache, scratch: Scratch, base: str | None) -> None:
-        self.nvcc = nvcc
+    def __init__(self, named: str, cache: Cache, scratch: Scratch, base: str | None) -> None:
+        """`named` is the nvcc that the user asked for, if any. Paths below `base` are keyed relative to it."""
+        self.named = named
         self.cache = cache
         self.scratch = scratch
         self.base = base
@@ -48,7 +50,12 @@ class Compiler:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Compiler, (self.nvcc, self.cache, self.scratch, self.base)
+        return Compiler, (self.named, self.cache, self.scratch, self.base)
+
+    @cached_property
+    def nvcc(self) -> str:
+        """Found on first use, so that listing tasks needs no compiler."""
+        return toolchain.find_nvcc(self.named)[0]
 
     def toolchain(self, args: Sequence[str] = ()) -> Toolchain:
         ccbin = [None, *flags.values([*args, *flags.hidden(args)], "-ccbin", "--compiler-bindir")][-1]
@@ -121,7 +128,7 @@ class Compiler:
     def _dryrun(self, args: Sequence[str], keep: Path, output: Path) -> str:
         # We run stages in parallel ourselves, and nvcc's way of doing so would scramble its plan.
         serial = [arg for arg in flags.split(args, "-t", "--threads")[1] if not re.fullmatch(r"-t\d+", arg)]
-        cmd = [self.nvcc, *serial, "-o", output, "--dryrun", "--keep", "--keep-dir", keep]
+        cmd = [self.nvcc, *serial, "-o", str(output), "--dryrun", "--keep", "--keep-dir", str(keep)]
         try:
             dryrun = process.run(cmd, error=CompileError, urgency=100)
         except CompileError as error:

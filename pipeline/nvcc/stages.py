@@ -157,9 +157,7 @@ class _Run:
 
     def _execute(self, stage: Stage, cmd: list[str]) -> str:
         try:
-            self.printed[stage] = process.run(
-                cmd, env=self.plan.env, error=CompileError, urgency=self.urgency[stage]
-            )
+            self.printed[stage] = process.run(cmd, env=self.plan.env, error=CompileError, urgency=self.urgency[stage])
         except CompileError as error:
             self.printed[stage] = error.output
             raise

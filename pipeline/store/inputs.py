@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -42,18 +43,22 @@ def merged(several: Iterable[Inputs]) -> Inputs:
     return frozenset().union(*several)
 
 
+def without(inputs: Inputs, *folders: object) -> Inputs:
+    prefixes = tuple(f"{folder}/" for folder in folders)
+
+    def outside(snapshot: Snapshot) -> Snapshot:
+        kept = {path: state for path, state in snapshot.states.items() if not path.startswith(prefixes)}
+        return snapshot if len(kept) == len(snapshot.states) else Snapshot.of(kept)
+
+    return frozenset(map(outside, inputs))
+
+
 def is_settled(inputs: Inputs) -> bool:
     return not any(CHANGING in snapshot.states.values() for snapshot in inputs)
 
 
-def read_files(inputs: Inputs) -> dict[str, str]:
-    """The files whose content counted, with their digests."""
-    return {
-        path: state
-        for snapshot in inputs
-        for path, state in snapshot.states.items()
-        if state not in (ABSENT, PRESENT) and not state.startswith(MTIME)
-    }
+def existing(inputs: Inputs) -> set[str]:
+    return {path for snapshot in inputs for path, state in snapshot.states.items() if state != ABSENT}
 
 
 class Watch:
@@ -74,8 +79,8 @@ class Watch:
         # Some file systems keep whole seconds only.
         return CHANGING if changed + (changed % _SECOND == 0) * _SECOND > self._since else found
 
-    def inputs(self, paths: Iterable[str | os.PathLike[str]]) -> Inputs:
-        return frozenset({Snapshot.of({path: self.state(path) for path in map(os.fspath, paths)})})
+    def inputs(self, paths: Iterable[str | Path]) -> Inputs:
+        return frozenset({Snapshot.of({path: self.state(path) for path in map(str, paths)})})
 
 
 _digests: dict[str, tuple[str, str]] = {}

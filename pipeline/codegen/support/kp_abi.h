@@ -1,0 +1,36 @@
+// How the library and the tuner call a candidate. pipeline/tune/harness.py mirrors these structs.
+#pragma once
+
+#include <stdint.h>
+
+namespace kp {
+
+constexpr int max_rank = 8;
+
+// One argument of any type.
+struct Value {
+  void* data;
+  const int64_t* sizes;  // a tensor's shape, or the items of an int[]
+  const int64_t* strides;
+  int64_t count;  // of sizes
+  int64_t integer;
+  double real;
+  bool present;
+};
+
+struct Status {
+  static constexpr int refused = -1;  // by KP_CHECK
+  static constexpr int thrown = -2;
+
+  int code;  // one of the above, or a cudaError_t
+  char message[2044];
+
+  void set(int new_code, const char* text) {
+    code = new_code;
+    __builtin_snprintf(message, sizeof message, "%s", text);
+  }
+};
+
+using Entry = void(const Value* arguments, void* stream, Status* status);
+
+}  // namespace kp

@@ -1,0 +1,96 @@
+"""Rendering a user's .cu.j2 so that the compiler's messages name its own lines."""
+
+import os
+import re
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import jinja2
+from jinja2 import nodes
+
+from pipeline import files
+from pipeline.codegen import cpp
+from pipeline.errors import PipelineError
+from pipeline.model.dtypes import DTYPES
+from pipeline.model.library import KERNELS
+from pipeline.model.op import Candidate, Op
+
+# Text inside these becomes a value that the template may inspect, so it gets no marks.
+_CAPTURING = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock)
+_MARK = re.compile("\0(\\d+)\0")
+_MULTILINE = re.compile(r'//[^\n]*|/\*.*?\*/|R"([^\s()\\"]{0,16})\(.*?\)\1"|"(?:\\.|[^"\\\n])*"', re.S)
+
+
+class UserTemplate(jinja2.BaseLoader):
+    """Includes are looked for beside the template, then in kernels/."""
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.read: set[str] = set()
+        self.missed: set[str] = set()
+        environment = jinja2.Environment(loader=self, undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
+        text, path, _ = self.get_source(environment, op.source.name)
+        try:
+            tree = environment.parse(text, filename=path)
+            _mark_lines(tree)
+            code = environment.compile(tree, filename=path)
+        except jinja2.TemplateSyntaxError as error:
+            raise self._explain(error) from None
+        self._template = environment.template_class.from_code(environment, code, environment.globals)
+
+    def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, Callable[[], bool]]:
+        for folder in (self.op.source.parent, KERNELS):
+            path = os.path.normpath(folder / template)
+            if os.path.isfile(path):
+                self.read.add(path)
+                return files.read_source(path), path, lambda: True
+            self.missed.add(path)
+        raise jinja2.TemplateNotFound(template, f"there is no template '{template}'")
+
+    def render(self, candidate: Candidate) -> str:
+        variables = candidate.variant | candidate.params
+        if "dtype" in self.op.dtype_axes:
+            variables["scalar_t"] = DTYPES[str(variables["dtype"])].cpp
+        try:
+            return _place_directives(self._template.render(variables), self.op.source)
+        except Exception as error:
+            raise self._explain(error, f" (for {candidate})") from None
+
+    def _explain(self, error: Exception, context: str = "") -> PipelineError:
+        if isinstance(error, jinja2.TemplateSyntaxError):
+            return PipelineError(f"{error.filename}:{error.lineno}: {error.message}")
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in self.read]
+        place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else self.op.source
+        return PipelineError(f"{place}: {error}{context}")
+
+
+def _mark_lines(node: nodes.Node) -> None:
+    """Puts the line's number before the text of each line."""
+    if isinstance(node, nodes.TemplateData):
+        lines = node.data.split("\n")
+        node.data = "\n".join(f"\0{node.lineno + i}\0{line}" for i, line in enumerate(lines))
+    elif not isinstance(node, _CAPTURING):
+        for child in node.iter_child_nodes():
+            _mark_lines(child)
+
+
+def _place_directives(marked: str, source: Path) -> str:
+    """Turns the marks into a #line wherever counting lines would go wrong."""
+    plain = _MARK.sub("", marked)
+    # A directive would be lost in a comment, and would become part of a raw string.
+    enclosed = _MULTILINE.sub(lambda match: match[0].replace("\n", "\\\n"), plain).split("\n")
+    output: list[str] = []
+    expected, previous = 0, ""
+    for line, text, guarded in zip(marked.split("\n"), plain.split("\n"), enclosed, strict=True):
+        # A line may start with the tail of another, left by a block tag: go by where its code begins.
+        parts = _MARK.split(line)
+        marks = [mark for mark, code in zip(parts[1::2], parts[2::2], strict=True) if code.strip()] or parts[1::2]
+        wanted = int(marks[0]) if marks else expected or 1
+        # After a skipped branch of an #if, the directives inside it have not been seen.
+        if (wanted != expected or re.match(r"\s*#\s*(el|endif)", previous)) and not previous.endswith("\\"):
+            output.append(f"#line {wanted} {cpp.literal(str(source))}")
+            expected = wanted
+        output.append(text)
+        expected, previous = expected + 1, guarded
+    return "\n".join(output)

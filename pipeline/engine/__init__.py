@@ -1,0 +1,1 @@
+"""All that knows doit: freshness, selection, failure and disabling."""

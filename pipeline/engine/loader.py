@@ -1,0 +1,143 @@
+"""Taking over the doit command that is importing dodo.py.
+
+doit lets a project choose its loader and database only in pyproject.toml, or by an entry point that
+would leak into every other project. Ours must work from one import, so it finds the command on the stack.
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, NoReturn
+
+from doit import doit_cmd
+from doit.cmd_base import DoitCmdBase
+from doit.control import TaskControl
+from doit.dependency import Dependency
+from doit.exceptions import InvalidDodoFile
+
+from pipeline import process
+from pipeline.engine import disabling, selection
+from pipeline.engine.backend import Backend
+from pipeline.engine.failing import Action
+from pipeline.engine.reporter import Reporter
+from pipeline.engine.run import Run
+from pipeline.errors import PipelineError
+from pipeline.project import settings
+
+_WRITING_COMMANDS = ("run", "clean", "forget", "ignore", "reset-dep")
+
+_current: list[Run] = []
+
+
+def current_run() -> Run:
+    if not _current:
+        raise InvalidDodoFile("pipeline.tasks must be imported by a dodo.py that doit is loading")
+    return _current[-1]
+
+
+def attach() -> None:
+    frame: FrameType | None = sys._getframe()
+    while frame and not isinstance(frame.f_locals.get("self"), DoitCmdBase):
+        frame = frame.f_back
+    if frame:
+        with _as_doit_error():
+            _current.append(Run(settings.read(doit_cmd._CMDLINE_VARS or {})))
+        command = frame.f_locals["self"]
+        command.loader = _Loader(command, frame.f_locals.get("params", {}), current_run())
+
+
+class _Loader:
+    def __init__(self, command: Any, params: dict[str, Any], run: Run) -> None:
+        self.command = command
+        self.params = params
+        self.run = run
+        self.inner = command.loader
+        self.reporter = Reporter(run)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def load_doit_config(self) -> dict[str, Any]:
+        """Ours, below whatever the user's own DOIT_CONFIG sets."""
+        own = self.inner.load_doit_config()
+        checker = self.command.get_checker_cls(
+            own.get("check_file_uptodate", self.params.get("check_file_uptodate", "md5"))
+        )
+        self.command.dep_manager = Dependency(lambda *_, **__: Backend(self.run), None, checker)
+        with _as_doit_error():
+            return {"num_process": _default_jobs(), "par_type": "thread", "reporter": self.reporter, **own}
+
+    def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Any]:
+        run, name = self.run, cmd.get_name()
+        with _as_doit_error():
+            if name in _WRITING_COMMANDS:
+                self._prepare_to_write()
+            task_list: list[Any] = self.inner.load_tasks(cmd, pos_args)
+            tasks = {task.name: task for task in task_list}
+            run.own_tasks = {*run.nodes, *(tasks[node].subtask_of for node in run.nodes)}
+            has_others = not tasks.keys() <= run.own_tasks
+            if has_others:
+                # Users' tasks may have a file_dep on what we make, which doit turns into a task_dep here.
+                for task in task_list:
+                    made = (run.aliases.get(os.path.normpath(path)) for path in task.file_dep)
+                    task.task_dep += [maker for maker in made if maker and maker not in task.task_dep]
+                TaskControl(task_list)
+                selection.reject_cycles(tasks)
+            targets = run.aliases | {target: task.name for task in task_list for target in task.targets}
+            self.reporter.disabled = disabled = disabling.apply(tasks) if has_others else {}
+
+            if name in ("run", "clean", "forget", "info", "ignore") and pos_args:
+                pos_args[:] = selection.resolve(pos_args, tasks, targets, disabled if name == "run" else {})
+            if cmd.sel_tasks is None and name in ("run", "clean", "forget"):
+                cmd.sel_tasks = [task.name for task in task_list if not task.subtask_of]
+            if name == "run" or (name == "clean" and not self.params["dryrun"]):
+                # With `only`, link and verify sit out, and the last whole library stays.
+                run.sweep(spared=list(run.records.by_task) if run.settings.only else ())
+            if name == "clean":
+                # Not as clean actions, which doit announces whether or not there is anything to remove.
+                for node in run.nodes.values():
+                    tasks[node.name].clean = node.clean
+            run.is_building = name == "run"
+        return task_list
+
+    def _prepare_to_write(self) -> None:
+        if self.command.get_name() == "run":
+            if self.params["par_type"] != "thread":
+                raise PipelineError("-P process would fork, which CUDA forbids; tasks run on threads")
+            if self.params["num_process"] < 0:
+                raise PipelineError("-n must not be negative")
+            process.slots.count = self.params["num_process"] or 1
+            Action.keep_going, Action.debug = self.params["continue"], self.run.settings.debug == "1"
+            self.reporter.listen(self.params["outfile"])
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._interrupted)
+        self.run.lock()
+
+    def _interrupted(self, number: int, _: FrameType | None) -> NoReturn:
+        """Nothing needs saving, and children die with us: see `process.Group`."""
+        self.reporter.interrupted()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        os._exit(128 + number)
+
+
+def _default_jobs() -> int:
+    text = os.environ.get("MAX_JOBS", "").strip()
+    if text and not (text.isdecimal() and int(text) > 0):
+        raise PipelineError(f"MAX_JOBS must be a positive integer, not '{text}'")
+    return int(text) if text else process.slots.count
+
+
+@contextmanager
+def _as_doit_error() -> Iterator[None]:
+    """doit prints this kind of error in one line."""
+    try:
+        yield
+    except PipelineError as error:
+        raise InvalidDodoFile(str(error)) from None
+    except OSError as error:
+        raise InvalidDodoFile(f"{error.filename or 'build'}: {error.strerror}") from None

@@ -1,0 +1,57 @@
+"""What each step was last made from, in one file for each, so that a kill loses only unfinished work."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from pipeline import files
+from pipeline.project import layout
+from pipeline.store.cache import Cache, Packed
+from pipeline.store.folder import Folder, seal, unseal
+
+_FOLDER = layout.STATE / "records-v1"
+
+
+class Record(msgspec.Struct, frozen=True):
+    """One with no ingredients only says which files are the step's: it has not finished, or was forgotten."""
+
+    task: str
+    owned: list[str]
+    ingredients: dict[str, object] | None = None
+    inputs: Packed = []
+    outputs: dict[str, tuple[str, str]] = {}  # each file's digest and stamp
+    notes: list[str] = []
+
+
+_decoder = msgspec.msgpack.Decoder(Record)
+
+
+class Records:
+    def __init__(self) -> None:
+        self.snapshots = Cache(Folder(layout.STATE / "inputs"))
+        self.by_task: dict[str, Record] = {}
+        for name in os.listdir(_FOLDER) if _FOLDER.is_dir() else []:
+            # A damaged record is no record, and its step runs again.
+            with suppress(OSError, msgspec.DecodeError), open(f"{_FOLDER}/{name}", "rb", buffering=0) as file:
+                if entry := unseal(name, file.readall()):
+                    record = _decoder.decode(entry["record"])
+                    self.by_task[record.task] = record
+
+    def save(self, record: Record) -> None:
+        path = _path(record.task)
+        files.write(path, seal(path.name, {"record": msgspec.msgpack.encode(record)}))
+        self.by_task[record.task] = record
+
+    def forget(self, task: str) -> None:
+        if (record := self.by_task.get(task)) and record.ingredients is not None:
+            self.save(Record(task, record.owned))
+
+    def drop(self, task: str) -> None:
+        _path(task).unlink(missing_ok=True)
+        self.by_task.pop(task, None)
+
+
+def _path(task: str) -> Path:
+    return _FOLDER / files.key(task)

@@ -1,0 +1,64 @@
+"""One invocation of doit in a project."""
+
+import fcntl
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from pipeline.engine.node import Node, remove_output
+from pipeline.engine.records import Record, Records
+from pipeline.project import layout
+from pipeline.project.project import Project
+from pipeline.project.settings import Settings
+from pipeline.steps.step import Step
+from pipeline.tune import device
+
+
+class Run:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.nodes: dict[str, Node] = {}
+        self.own_tasks: set[str] = set()
+        self.aliases: dict[str, str] = {}  # a file or folder, and the task that makes it
+        self.is_building = False
+        self.is_locked = False
+
+    @cached_property
+    def project(self) -> Project:
+        return Project(self.settings, device.native)
+
+    @cached_property
+    def records(self) -> Records:
+        return Records()
+
+    def task(self, name: str, step: Step, needs: Sequence[str] = (), after: Sequence[str] = ()) -> dict[str, Any]:
+        """The doit task for a step. See `Node` for `needs` and `after`."""
+        self.nodes[name] = node = Node(self, name, step, needs, after)
+        self.aliases |= dict.fromkeys([*node.published, *map(str, step.targets)], name)
+        return {"actions": [node], "uptodate": [node], "task_dep": [*needs, *after]}
+
+    def lock(self) -> None:
+        """Held until this process ends, however it ends."""
+        layout.STATE.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(layout.STATE / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print("waiting for another doit in this project to finish", file=sys.stderr, flush=True)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        self.is_locked = True
+
+    def sweep(self, spared: Sequence[str] = ()) -> None:
+        """Removes what killed runs left behind, and the outputs of tasks that no longer exist."""
+        shutil.rmtree(layout.TEMPORARY, ignore_errors=True)
+        for name, record in list(self.records.by_task.items()):
+            node = self.nodes.get(name)
+            if name in spared or (node and node.owned == record.owned):
+                continue
+            for root in set(record.owned) - set(node.owned if node else ()):
+                if root.startswith(f"{layout.BUILD}/"):
+                    remove_output(root)
+            self.records.save(Record(name, node.owned)) if node else self.records.drop(name)

@@ -1,0 +1,53 @@
+"""`doit name=value`, or the environment variable KP_NAME."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from pipeline.errors import PipelineError, require_known
+
+_CHOICES = {"device": ("auto", "gpu", "emulator"), "tune": ("on", "off"), "debug": ("0", "1")}
+
+
+class Settings(Struct, frozen=True):
+    archs: str = ""
+    nvcc: str = ""
+    device: str = "auto"
+    tune: str = "on"
+    only: str = ""
+    debug: str = "0"
+    cache_dir: str = "cache"
+
+    @property
+    def cache_folder(self) -> Path:
+        return Path(self.cache_dir).expanduser()
+
+
+NAMES = Settings.__struct_fields__
+
+
+def read(command_line: Mapping[str, str]) -> Settings:
+    values = {name: os.environ.get(f"KP_{name.upper()}", "") for name in NAMES}
+    for name, value in command_line.items():
+        if name in NAMES:
+            values[name] = value
+        else:
+            _reject_near_miss(name)
+    values["archs"] = values["archs"] or os.environ.get("TORCH_CUDA_ARCH_LIST", "")
+    given = {name: value.strip() for name, value in values.items() if value.strip()}
+    for name in given.keys() & _CHOICES.keys():
+        given[name] = given[name].lower()
+        require_known(f"value of {name}", [given[name]], _CHOICES[name])
+    return Settings(**given)
+
+
+def _reject_near_miss(name: str) -> None:
+    """Any other name belongs to the user's own tasks."""
+    from difflib import get_close_matches
+
+    plain = name.lower().removeprefix("kp_").replace("-", "_")
+    for close in get_close_matches(plain, NAMES, n=3, cutoff=0.74):
+        if abs(len(close) - len(plain)) <= 1:
+            raise PipelineError(f"unknown setting '{name}'; did you mean '{close}'?")

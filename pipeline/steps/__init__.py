@@ -1,0 +1,1 @@
+"""The work of each task, as a `Step`. Knows nothing of doit."""

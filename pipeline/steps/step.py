@@ -1,0 +1,39 @@
+"""What a task does, and what decides whether it must."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from pipeline.nvcc import flags, toolchain
+from pipeline.project.project import Project
+from pipeline.store.inputs import Inputs
+
+Ingredients = dict[str, object]
+
+
+class Result(Struct, frozen=True):
+    inputs: Inputs = frozenset()
+    notes: Sequence[str] = ()  # for the summary of this run, and of later ones that find the step up to date
+
+
+class Step(Struct, frozen=True):
+    # Writes each output below the folder that it is given, as if that were the project's root.
+    run: Callable[[Path], Result]
+    # Everything, apart from files' contents, that the outputs depend on.
+    ingredients: Callable[[], Ingredients] = dict
+    outputs: tuple[str | Path, ...] = ()
+    optional: tuple[str | Path, ...] = ()  # outputs that a run may leave out
+    logs: tuple[str | Path, ...] = ()  # optional outputs that are kept when the step fails
+    workspace: tuple[str | Path, ...] = ()  # written in place, and cleaned with the outputs
+    targets: tuple[str | Path, ...] = ()  # files in the outputs that users can ask for by name
+
+
+def compiling(project: Project, own: Sequence[str] = ()) -> Ingredients:
+    """What any step that runs a compiler depends on."""
+    args = project.flags(own)
+    return {
+        "toolchain": project.compiler.toolchain(args).id,
+        "flag": [*args, *flags.hidden(args)],
+        "environment": toolchain.environment(),
+    }

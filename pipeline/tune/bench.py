@@ -1,0 +1,174 @@
+"""The parent's side of a trial: candidates go in, outcomes come out."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from pipeline import events, files, process
+from pipeline.codegen import kernel
+from pipeline.errors import CompileError, PipelineError
+from pipeline.model.archs import Target
+from pipeline.model.op import Candidate, Variant, Workload
+from pipeline.project.candidates import Candidates
+from pipeline.project.project import own_digest
+from pipeline.store.inputs import Inputs
+from pipeline.tune import builds, trial
+from pipeline.tune.builds import Loadable
+from pipeline.tune.device import HARNESS, Device
+from pipeline.tune.outcome import DESCRIPTIONS, Failure, Outcome, Timing
+from pipeline.tune.trial import Trial
+from pipeline.tune.workers import Pool, Worker, WorkerDied, WorkerTimeout
+
+T = TypeVar("T")
+
+EMULATOR = "emulator"
+
+_CALLS_PER_WORKER = 3000  # libraries are never unloaded, so a worker is retired in time
+_GPU_FIRST = 1000  # an idle GPU costs more than a waiting compiler
+
+_pools: dict[str | None, Pool] = {}
+_pools_lock = threading.Lock()
+
+
+def _pool(device: Device, model: str | None) -> Pool:
+    """The workers for one model of GPU, one for each. Those that build have no model, and never touch CUDA."""
+    with _pools_lock:
+        if model not in _pools:
+            own = [{"CUDA_VISIBLE_DEVICES": gpu.visible_as} for gpu in device.gpus if gpu.name == model]
+            _pools[model] = Pool(own or [{}] * process.slots.count)
+        return _pools[model]
+
+
+class Bench:
+    """One op, built for one target, on one model of GPU or on the emulator."""
+
+    def __init__(self, candidates: Candidates, device: Device, model: str, target: Target, folder: Path) -> None:
+        self.candidates = candidates
+        self.op = op = candidates.op
+        self.device = device
+        self.model = model
+        self.target = target
+        self.folder = folder
+        self.runners = _pool(device, model)
+        self.inputs: set[Inputs] = set()
+        self.compile_errors: dict[Candidate, CompileError] = {}
+        self._loadables: dict[Candidate, Loadable] = {}
+        project = candidates.project
+        # The op's space is left out, so that widening it keeps what has been measured.
+        spec = msgspec.structs.replace(op, tuning=None, variants=None, excluded=None, axes=None, targets=None)
+        plain = [files.digest(path) for path in project.plain_objects()]
+        self.key = project.compiler.key(
+            "trial",
+            project.flags(op.nvcc_flags),
+            spec,
+            op.tuning.timeout,
+            model,
+            device.driver,
+            target,
+            plain,
+            own_digest(),
+        )
+
+    def workloads(self, variant: Variant) -> list[Workload]:
+        """Those that are timed."""
+        return self.op.fitting(self.op.checks if self.model == EMULATOR else self.op.tuning.workloads, variant)
+
+    def recall(self, candidate: Candidate, final: bool = False) -> Outcome | None:
+        found = self.candidates.project.compiler.cache.recall(self._key(candidate, final))
+        if not found:
+            return None
+        self.inputs.add(found[1])
+        return msgspec.msgpack.decode(found[0]["outcome"], type=Outcome)
+
+    def evaluate(self, batch: Sequence[Candidate], final: bool = False) -> Iterator[Outcome]:
+        """Builds, verifies and times what has not been already. A `final` timing is a second, separate one."""
+        known = {candidate: self.recall(candidate, final) for candidate in batch}
+        if unbuilt := [c for c in batch if not known[c] and c not in self._loadables]:
+            arguments = self.candidates, unbuilt, self.target, self.device.emulated, self.folder
+            for candidate, built in zip(unbuilt, _pool(self.device, None).call(builds.build, *arguments), strict=True):
+                if isinstance(built, CompileError):
+                    self.compile_errors[candidate] = built
+                else:
+                    self._loadables[candidate] = built
+        for candidate in batch:
+            yield known[candidate] or self._try(candidate, final)
+
+    def count(self, outcome: Outcome) -> None:
+        reused = outcome.candidate not in self._loadables and outcome.status != "compile"
+        events.emit(events.Tried(self.op.name, self.model, outcome.status, reused))
+
+    def error(self, outcome: Outcome, role: str = "candidate") -> PipelineError:
+        context = f"{self.op.source}: the {role} {outcome.candidate} {DESCRIPTIONS[outcome.status]}"
+        error = self.compile_errors.get(outcome.candidate) or PipelineError(outcome.cause)
+        error.args = (f"{context} on {'the emulator' if self.model == EMULATOR else self.model}: {outcome.cause}",)
+        return error
+
+    def check_package(self, variant: Variant, package: Path) -> None:
+        with self.runners.lease() as worker:
+            for workload in self.op.fitting(self.op.checks, variant):
+                self._call(worker, self._trial(variant, workload), trial.check_package, package, self.model != EMULATOR)
+
+    def _try(self, candidate: Candidate, final: bool) -> Outcome:
+        if candidate in self.compile_errors:
+            return Outcome(candidate, "compile", str(self.compile_errors[candidate]))
+        loadable = self._loadables[candidate]
+        self.inputs.add(loadable.inputs)
+        reference: list[Inputs] = []
+        try:
+            outcome = Outcome(candidate, "ok", timings=self._run(candidate, loadable.path, final, reference))
+        except Failure as failure:
+            outcome = Outcome(candidate, failure.status, failure.cause)
+        # A timeout or a crash may be the machine's fault, so unless the user expects them it is tried again.
+        if outcome.status in ("ok", "refused", *self.op.tuning.tolerate):
+            entry = {"outcome": msgspec.msgpack.encode(outcome)}
+            cache = self.candidates.project.compiler.cache
+            cache.remember(self._key(candidate, final), entry, loadable.inputs.union(*reference))
+        return outcome
+
+    def _run(self, candidate: Candidate, library: str, final: bool, read: list[Inputs]) -> tuple[Timing, ...]:
+        variant, on_gpu = candidate.variant, self.model != EMULATOR
+        where = library, kernel.entry(self.op, candidate)
+        with self.runners.lease(_GPU_FIRST * on_gpu) as worker:
+            if worker.calls > _CALLS_PER_WORKER:
+                worker.stop()
+            for workload in [] if final else self.op.fitting(self.op.checks, variant):
+                self._call(worker, self._trial(variant, workload), trial.check, *where, read=read)
+            timed = [self._trial(variant, workload, checked=not on_gpu) for workload in self.workloads(variant)]
+            return tuple(self._call(worker, t, trial.measure, *where, on_gpu, read=read) for t in timed)
+
+    def _trial(self, variant: Variant, workload: Workload, checked: bool = True) -> Trial:
+        return Trial(self.op, variant, workload, os.path.abspath(HARNESS), self.target.sm, checked)
+
+    def _call(
+        self, worker: Worker, what: Trial, function: Callable[..., T], *args: object, read: list[Inputs] | None = None
+    ) -> T:
+        try:
+            inputs = worker.call(trial.prepare, what)
+        except WorkerDied as error:
+            raise WorkerDied(f"{self.op.reference}: {error}") from None
+        self.inputs.add(inputs)
+        if read is not None:
+            read.append(inputs)
+        with _blamed(worker, what.workload):
+            return worker.call(function, what, *args, timeout=self.op.tuning.timeout)
+
+    def _key(self, candidate: Candidate, final: bool) -> str:
+        return files.key(self.key, candidate.id, self.workloads(candidate.variant), final)
+
+
+@contextmanager
+def _blamed(worker: Worker, workload: Workload) -> Iterator[None]:
+    """Whatever happens to the worker in here is the fault of the candidate that it runs, and of no other."""
+    try:
+        yield
+    except Failure as failure:
+        if failure.sticky:
+            worker.stop()
+        raise Failure(failure.status, f"with {workload}, {failure.cause}") from None
+    except (WorkerDied, WorkerTimeout) as error:
+        raise Failure("crash" if isinstance(error, WorkerDied) else "timeout", f"with {workload}, {error}") from None

@@ -1,0 +1,64 @@
+"""The worker's side of building: from candidates to libraries that the harness can load."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from pipeline import files
+from pipeline.emulator import build as emulator
+from pipeline.emulator.build import CannotEmulate
+from pipeline.errors import CompileError, located
+from pipeline.model.archs import Target
+from pipeline.model.op import Candidate
+from pipeline.nvcc import host
+from pipeline.nvcc.compiler import Built
+from pipeline.project.candidates import Candidates
+from pipeline.store.inputs import Inputs, merged
+from pipeline.tune.device import HARNESS
+
+
+class Loadable(Struct, frozen=True):
+    path: str
+    inputs: Inputs
+
+
+def build(
+    candidates: Candidates, batch: Sequence[Candidate], target: Target, emulated: bool, folder: Path
+) -> list[Loadable | CompileError]:
+    results: list[Loadable | CompileError] = []
+    for candidate in batch:
+        try:
+            built = (for_emulator if emulated else _for_gpu)(candidates, candidate, target)
+        except CompileError as error:
+            results.append(error)
+        else:
+            path = folder / f"{files.key(built.data)}.so"
+            files.write(path, built.data)
+            results.append(Loadable(os.path.abspath(path), candidates.origins(built.inputs)))
+    return results
+
+
+def _for_gpu(candidates: Candidates, candidate: Candidate, target: Target) -> Built:
+    project = candidates.project
+    built = candidates.compile(candidate, [target])
+    plain = project.closure([built.data], lambda path: Built(Path(path).read_bytes(), "", frozenset()))
+    linked = project.link([built.data, *(source.data for source in plain)])
+    return Built(linked.data, "", built.inputs | linked.inputs)
+
+
+def for_emulator(candidates: Candidates, candidate: Candidate, target: Target) -> Built:
+    project = candidates.project
+    try:
+        built = [emulator.compile_candidate(candidates, candidate, target.sm)]
+        built += emulator.needed_sources(project, [built[0].data])
+        # The candidate's own symbols come first, as they will in the package.
+        cmd = [project.compiler.toolchain(project.flags()).cxx, "-Wl,-Bsymbolic"]
+        linked = host.link(project.compiler, cmd, [b.data for b in built], [str(HARNESS)])
+    except CompileError as error:
+        # Only nvcc can say whether the candidate is at fault. If it is, that error is the one to raise.
+        _for_gpu(candidates, candidate, target)
+        with located(candidates.op.source):
+            raise CannotEmulate.explaining(error.output) from None
+    return Built(linked.data, "", merged(b.inputs for b in built))

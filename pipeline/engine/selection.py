@@ -28,7 +28,7 @@ def resolve(
         elif lenient or any(task.loader for task in tasks.values()):
             resolved.append(word)
         elif word.startswith("-"):
-            raise PipelineError(f"doit's own options go before the tasks, as in: doit {word} ... {words[0]}")
+            raise PipelineError(f"doit's own options go first, as in: doit {word} ... {words[0]}")
         elif "*" in word or "?" in word:
             # Brackets are part of a file's name, not a set of characters.
             pattern = word.replace("[", glob.escape("["))

@@ -57,7 +57,7 @@ def check(trial: Trial, library: str, entry: str) -> None:
     run.finish(run.harness.c.kp_run)
     for name, array in run.arrays.items():
         after, before = array.download(), run.uploaded[name]
-        changed = ~cases.same_bits(after, before)
+        changed = np.array(~cases.same_bits(after, before))
         used = (..., slice(array.shape[-1])) if array.shape else ...
         if name in case.expected:
             changed[used] = False

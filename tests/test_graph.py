@@ -162,7 +162,8 @@ def test_a_removed_op_or_source_leaves_nothing_behind(small):
 def test_jobs_run_in_parallel_up_to_the_limit(project, words, env, most):
     most = most or min(len(os.sched_getaffinity(0)), 4)
     # Each waits until `most` have started, so too few jobs would never finish.
-    script = f"echo + >> log; until (( $(grep -c + log) >= {most} )); do sleep 0.01; done; sleep 0.2; echo - >> log; touch $KP_OUT/x"
+    script = f"echo + >> log; until (( $(grep -c + log) >= {most} )); do sleep 0.01; done; "
+    script += "sleep 0.2; echo - >> log; touch $KP_OUT/x"
     project.library("".join(f"[[generators]]\nname = 'g{i}'\nrun = '{script}'\n" for i in range(4)))
     project.doit(*words, "codegen", env=env)
     log = (project / "kernels/log").read_text().split()

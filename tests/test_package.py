@@ -2,7 +2,7 @@
 
 import inspect
 import subprocess
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -16,7 +16,8 @@ schema = '''everything(Tensor x, Tensor(a!) total, Tensor? bias, int k, int[] pa
     *, bool negate=False) -> (Tensor y, Tensor count)'''
 source = "k.cu"
 strided = ["x"]
-checks = [{ rows = 3, cols = 5, k = 2, pad = [1, 2], extra = 7 }, { rows = 1, cols = 1, k = 3, pad = [], absent = ["bias"] }]
+checks = [{ rows = 3, cols = 5, k = 2, pad = [1, 2], extra = 7 },
+  { rows = 1, cols = 1, k = 3, pad = [], absent = ["bias"] }]
 [shapes]
 x = ["...rows", "cols"]
 total = [1]
@@ -49,8 +50,8 @@ __global__ void kernel(kp::Tensor<const scalar_t> x, double* total, const float*
   *total += 1;
   *count = rows;
 }
-void Kernels::everything(kp::Tensor<const scalar_t> x, kp::Tensor<double> total, kp::Tensor<const float> bias, int64_t k,
-                         kp::Ints pad, double eps, std::optional<int64_t> extra, kp::Tensor<scalar_t> y,
+void Kernels::everything(kp::Tensor<const scalar_t> x, kp::Tensor<double> total, kp::Tensor<const float> bias,
+                         int64_t k, kp::Ints pad, double eps, std::optional<int64_t> extra, kp::Tensor<scalar_t> y,
                          kp::Tensor<index_t> count, cudaStream_t stream) {
   KP_CHECK(eps >= 0, "eps is " + std::to_string(int(eps)));
   double add = eps + extra.value_or(0);
@@ -203,22 +204,13 @@ def test_each_candidate_runs_its_own_code_and_has_its_own_globals(built, demo):
 
 
 def test_threads_have_their_own_errors(demo):
-    wrong = []
-
     def work(number):
-        for _ in range(100):
-            try:
-                call(demo, eps=-number)
-            except ValueError as error:
-                wrong.extend([error] * (not str(error).endswith(f"-{number}")))
-            wrong.extend([number] * (demo.twice(np.float32([number]))[0] != 2 * number))
+        with pytest.raises(ValueError, match=f"eps is -{number}$"):
+            call(demo, eps=-number)
+        return demo.twice(np.float32([number]))[0]
 
-    threads = [threading.Thread(target=work, args=[number]) for number in range(1, 5)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert wrong == []
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(1, 400))) == list(range(2, 800, 2))
 
 
 def test_the_real_package_loads_without_a_gpu_and_refuses_host_memory(built):

@@ -25,6 +25,7 @@ class Warn(Struct, frozen=True):
 class Stage(Struct, frozen=True):
     kind: str
     outcome: Literal["run", "cached", "uncacheable"]
+    reason: str = ""  # why it was not a hit
 
 
 class Tried(Struct, frozen=True):

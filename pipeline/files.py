@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,18 +41,23 @@ def read_source(path: str | Path) -> str:
     return Path(path).read_text("utf-8-sig", "surrogateescape")
 
 
-def write(path: Path, content: str | bytes) -> None:
-    """Replaces `path` in one step, unless it already holds `content`."""
+def write(path: Path, content: str | bytes, always: bool = False) -> None:
+    """Replaces `path` in one step. If it already holds `content` it is left alone, unless `always`."""
     data = content.encode("utf-8", "surrogateescape") if isinstance(content, str) else content
-    if path.is_file() and path.read_bytes() == data:
+    if not always and path.is_file() and path.read_bytes() == data:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{threading.get_native_id()}-{os.urandom(4).hex()}.partial")
+    partial = path.with_name(f".{os.urandom(8).hex()}.kp-partial")
     try:
         partial.write_bytes(data)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_partial(name: str) -> bool:
+    """Whether a killed `write` may have left this file."""
+    return name.endswith(".kp-partial")
 
 
 def write_all(folder: Path, contents: Mapping[str, str]) -> None:

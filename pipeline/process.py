@@ -4,13 +4,14 @@ import heapq
 import itertools
 import os
 import shlex
+import signal
 import subprocess
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from pipeline import events
 from pipeline.errors import CommandError, PipelineError, Stopped
@@ -162,6 +163,13 @@ def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = N
     if failures:
         raise min(failures, key=lambda failure: isinstance(failure, Stopped))
     return [results[index] for index in range(len(items))]
+
+
+def become(cmd: Sequence[str]) -> NoReturn:
+    """Replaces this process with `cmd`."""
+    everything.kill()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and `cmd` would inherit that
+    os.execvp(cmd[0], list(cmd))
 
 
 def _pasteable(cmd: Sequence[str], cwd: Path | None, env: Mapping[str, str]) -> str:

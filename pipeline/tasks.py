@@ -9,16 +9,19 @@ which of their files it reads, if any, is found out by running it.
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline.engine import loader
+from pipeline.engine import helpers, loader
 from pipeline.engine.disabling import skipped_task
 from pipeline.engine.loader import current_run
 from pipeline.model.library import Library, Source
 from pipeline.nvcc.flags import is_relocatable
 from pipeline.steps import check, codegen, compile, device, dispatch, link, tune, verify
 from pipeline.steps.step import Step
+from pipeline.store import counters
 
 __all__ = [
     "task__device",
+    "task_cache_clear",
+    "task_cache_stats",
     "task_check",
     "task_codegen",
     "task_compile",
@@ -115,6 +118,18 @@ def task_verify() -> Task:
     return run.task(
         "verify", verify.step(run.project), ["link", *(f"dispatch:{op.name}" for op in ops), *["_device"][: len(ops)]]
     )
+
+
+@helpers.helper()
+def task_cache_stats() -> Task:
+    """Show the cache's size, and its hits and misses by stage and reason"""
+    return helpers.task("cache-stats", lambda _: counters.describe(current_run().settings.store))
+
+
+@helpers.helper()
+def task_cache_clear() -> Task:
+    """Empty the cache"""
+    return helpers.task("cache-clear", lambda _: counters.clear(current_run().settings.store))
 
 
 def _subtask(kind: str, name: str, step: Step, needs: list[str] | None = None, after: list[str] | None = None) -> Task:

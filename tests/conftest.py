@@ -1,7 +1,13 @@
+import compileall
 import os
 
 import pytest
-from helpers import Project
+from helpers import ROOT, Project
+
+
+def pytest_sessionstart():
+    # Hundreds of processes import the package, and PYTHONDONTWRITEBYTECODE may be set.
+    compileall.compile_dir(ROOT / "pipeline", quiet=1)
 
 
 @pytest.fixture(scope="session", autouse=True)

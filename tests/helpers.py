@@ -15,6 +15,8 @@ from pipeline.nvcc.toolchain import find_nvcc
 
 ROOT = Path(__file__).parents[1]
 NVCC = find_nvcc(None)[0]
+# `.ci/run` adds the oldest and the newest toolkit.
+TOOLKITS = [NVCC, *filter(None, os.environ.get("KP_TEST_NVCCS", "").split(":"))]
 DODO = (ROOT / "dodo.py").read_text()
 
 FILL = """\

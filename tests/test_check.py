@@ -63,7 +63,7 @@ def test_a_param_in_an_if_is_an_error(run, name):
 
 
 def test_no_device_code_is_compiled_first(run):
-    assert run.stages("run").keys() | run.stages("cached").keys() <= {"preprocess", "cudafe++"}
+    assert run.stages("run").keys() | run.stages("cached").keys() <= {"check", "preprocess", "cudafe++"}
     assert not any(task.startswith("compile") for task in run.ran)
 
 

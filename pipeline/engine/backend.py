@@ -43,6 +43,8 @@ class Backend:
                 self.dump()
 
     def remove(self, task: str) -> None:
+        if not self.run.is_locked:
+            return
         with suppress(OSError):  # doit calls this for a failed task, which may have failed for a full disk
             self.run.records.forget(task)
         if self.tasks.pop(task, None) is not None:

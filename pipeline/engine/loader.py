@@ -4,6 +4,8 @@ doit lets a project choose its loader and database only in pyproject.toml, or by
 would leak into every other project. Ours must work from one import, so it finds the command on the stack.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -17,15 +19,17 @@ from doit.cmd_base import DoitCmdBase
 from doit.control import TaskControl
 from doit.dependency import Dependency
 from doit.exceptions import InvalidDodoFile
+from doit.loader import generate_tasks
 
 from pipeline import process
-from pipeline.engine import disabling, selection
+from pipeline.engine import disabling, helpers, selection
 from pipeline.engine.backend import Backend
 from pipeline.engine.failing import Action
 from pipeline.engine.reporter import Reporter
 from pipeline.engine.run import Run
 from pipeline.errors import PipelineError
 from pipeline.project import settings
+from pipeline.store.counters import Counters
 
 _WRITING_COMMANDS = ("run", "clean", "forget", "ignore", "reset-dep")
 
@@ -45,6 +49,9 @@ def attach() -> None:
     if frame:
         with _as_doit_error():
             _current.append(Run(settings.read(doit_cmd._CMDLINE_VARS or {})))
+        # The graph is many small objects that live until exit, where collecting them is a tenth of a quick run.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         command = frame.f_locals["self"]
         command.loader = _Loader(command, frame.f_locals.get("params", {}), current_run())
 
@@ -73,11 +80,20 @@ class _Loader:
     def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Any]:
         run, name = self.run, cmd.get_name()
         with _as_doit_error():
-            if name in _WRITING_COMMANDS:
-                self._prepare_to_write()
-            task_list: list[Any] = self.inner.load_tasks(cmd, pos_args)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    signal.signal(number, self._interrupted)
+            helping = name == "run" and helpers.asked_for(pos_args, self.inner.namespace)
+            if name == "run":
+                self._prepare_to_run()
+            if helping:
+                self.inner.namespace, self.reporter.quiet = helping, True
+            elif name in _WRITING_COMMANDS:
+                run.lock()
+            task_list: list[Any] = self._own_tasks() + self.inner.load_tasks(cmd, pos_args)
             tasks = {task.name: task for task in task_list}
-            run.own_tasks = {*run.nodes, *(tasks[node].subtask_of for node in run.nodes)}
+            aside = {task.name for task in task_list if task.name not in run.nodes and helpers.is_helper(task)}
+            run.own_tasks = {*run.nodes, *(tasks[node].subtask_of for node in run.nodes), *aside}
             has_others = not tasks.keys() <= run.own_tasks
             if has_others:
                 # Users' tasks may have a file_dep on what we make, which doit turns into a task_dep here.
@@ -92,30 +108,33 @@ class _Loader:
             if name in ("run", "clean", "forget", "info", "ignore") and pos_args:
                 pos_args[:] = selection.resolve(pos_args, tasks, targets, disabled if name == "run" else {})
             if cmd.sel_tasks is None and name in ("run", "clean", "forget"):
-                cmd.sel_tasks = [task.name for task in task_list if not task.subtask_of]
-            if name == "run" or (name == "clean" and not self.params["dryrun"]):
+                cmd.sel_tasks = [task.name for task in task_list if not task.subtask_of and task.name not in aside]
+            if (name == "run" and not helping) or (name == "clean" and not self.params["dryrun"]):
                 # With `only`, link and verify sit out, and the last whole library stays.
                 run.sweep(spared=list(run.records.by_task) if run.settings.only else ())
             if name == "clean":
                 # Not as clean actions, which doit announces whether or not there is anything to remove.
                 for node in run.nodes.values():
                     tasks[node.name].clean = node.clean
-            run.is_building = name == "run"
+            run.is_building = name == "run" and not helping
         return task_list
 
-    def _prepare_to_write(self) -> None:
-        if self.command.get_name() == "run":
-            if self.params["par_type"] != "thread":
-                raise PipelineError("-P process would fork, which CUDA forbids; tasks run on threads")
-            if self.params["num_process"] < 0:
-                raise PipelineError("-n must not be negative")
-            process.slots.count = self.params["num_process"] or 1
-            Action.keep_going, Action.debug = self.params["continue"], self.run.settings.debug == "1"
-            self.reporter.listen(self.params["outfile"])
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, self._interrupted)
-        self.run.lock()
+    def _own_tasks(self) -> list[Any]:
+        """Takes our creators out of the namespace. doit would tokenize their source on every run, just to sort them."""
+        namespace = self.inner.namespace
+        ours = [name for name in namespace if name.startswith("task_") and helpers.is_ours(namespace[name])]
+        creators = sorted((namespace.pop(name) for name in ours), key=lambda creator: creator.__code__.co_firstlineno)
+        return [task for c in creators for task in generate_tasks(c.__name__.removeprefix("task_"), c(), c.__doc__)]
+
+    def _prepare_to_run(self) -> None:
+        if self.params["par_type"] != "thread":
+            raise PipelineError("-P process would fork, which CUDA forbids; tasks run on threads")
+        if self.params["num_process"] < 0:
+            raise PipelineError("-n must not be negative")
+        process.slots.count = self.params["num_process"] or 1
+        Action.keep_going, Action.debug = self.params["continue"], self.run.settings.debug == "1"
+        self.reporter.listen(self.params["outfile"])
+        atexit.register(Counters(self.run.settings.store).save)
 
     def _interrupted(self, number: int, _: FrameType | None) -> NoReturn:
         """Nothing needs saving, and children die with us: see `process.Group`."""

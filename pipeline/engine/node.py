@@ -15,6 +15,7 @@ from pipeline.errors import PipelineError, Stopped
 from pipeline.project import layout
 from pipeline.project.project import own_digest
 from pipeline.steps.step import Ingredients, Step
+from pipeline.store.inputs import CLOCK
 
 if TYPE_CHECKING:
     from pipeline.engine.run import Run
@@ -91,7 +92,7 @@ class Node(Action):
             for root in self.published:
                 _publish(stage, root)
         outputs = {p: (files.digest(p), files.stamp(p)) for root in self.published for p in files.below(root)}
-        inputs = records.snapshots.pack(result.inputs)
+        inputs = records.snapshots.pack(result.inputs - {CLOCK})
         records.save(Record(self.name, self.owned, ingredients, inputs, outputs, list(result.notes)))
 
     def clean(self, output: TextIO, dryrun: bool) -> None:

@@ -30,7 +30,7 @@ _decoder = msgspec.msgpack.Decoder(Record)
 
 class Records:
     def __init__(self) -> None:
-        self.snapshots = Cache(Folder(layout.STATE / "inputs"))
+        self.snapshots = Cache(Folder(layout.STATE / "inputs", limit=1 << 30))
         self.by_task: dict[str, Record] = {}
         for name in os.listdir(_FOLDER) if _FOLDER.is_dir() else []:
             # A damaged record is no record, and its step runs again.

@@ -18,6 +18,7 @@ class Reporter:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.disabled: dict[str, str] = {}
+        self.quiet = False  # a helper's own output is all that is wanted
         self.summary = Summary()
         self.terminal = Terminal(sys.stdout, sys.stderr)
         self._started: dict[str, float] = {}
@@ -59,7 +60,7 @@ class Reporter:
             self.summary.skipped(task.name, self.disabled[task.name])
 
     def execute_task(self, task: Any) -> None:
-        if _is_shown(task):
+        if _is_shown(task) and not self.quiet:
             self._started[task.name] = time.monotonic()
             node = self.run.nodes.get(task.name)
             self.terminal.start(task.name, (node.reason or "") if node else "")
@@ -103,7 +104,7 @@ class Reporter:
 
     def complete_run(self) -> None:
         self.terminal.close()
-        for text, style in self.summary.lines():
+        for text, style in () if self.quiet else self.summary.lines():
             self.terminal.line(text, style)
 
     def _take_notes(self, task: Any) -> None:

@@ -1,7 +1,6 @@
 """nvcc behind the cache: the whole object if it can, else stage by stage."""
 
 import os
-import re
 import threading
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,7 +11,7 @@ from msgspec import Struct
 from pipeline import events, files, process
 from pipeline.errors import CompileError
 from pipeline.files import Scratch
-from pipeline.nvcc import flags, plan, stages, toolchain
+from pipeline.nvcc import depfile, flags, plan, stages, toolchain
 from pipeline.nvcc.headers import Headers, prerequisites
 from pipeline.nvcc.plan import Plan, Uncacheable
 from pipeline.nvcc.toolchain import Toolchain
@@ -78,9 +77,9 @@ class Compiler:
         try:
             entry, inputs = self.cached(args)
         except Uncacheable as reason:
-            events.emit(events.Stage(f"nvcc ({reason})", "uncacheable"))
+            events.emit(events.Stage("object", "uncacheable", str(reason)))
             return self._plain(args)
-        return Built(entry["data"], os.fsdecode(entry["printed"]), inputs)
+        return Built(entry["data"], self.cache.local(os.fsdecode(entry["printed"])), inputs)
 
     def cached(self, args: Sequence[str], name: str = "result.o") -> tuple[Entry, Inputs]:
         """Like `compile`, but raises `Uncacheable`. `name` is the output's, which a debug cubin records."""
@@ -93,14 +92,17 @@ class Compiler:
                 printed, inputs = self._run(args, planned, keep, planned.stages)
                 if not output.is_file():
                     raise Uncacheable("no output")
-                return {"data": output.read_bytes(), "printed": os.fsencode(planned.warnings + printed)}, inputs
+                texts = {"printed": planned.warnings + printed}
+                if flags.has(args, *depfile.ALL, *depfile.NOT_SYSTEM):
+                    read = (Path(s.writes[0]).read_bytes() for s in planned.stages if s.kind == plan.PREPROCESS)
+                    texts["listed"] = "\n".join(depfile.listed(read, flags.has(args, *depfile.ALL)))
+                entry = {name: os.fsencode(self.cache.portable(text)) for name, text in texts.items()}
+                return entry | {"data": output.read_bytes()}, inputs
 
         every = [*args, *flags.hidden(args)]
         # See `positions.device_debug`.
         folder = os.getcwd() if flags.has(every, "-G", "--device-debug", "-dlto", "--dlink-time-opt") else ""
-        entry, inputs, hit = self.cache.memoize(self.key("object", args, name, folder), make)
-        events.emit(events.Stage("object", "cached" if hit else "run"))
-        return entry, inputs
+        return self.cache.memoize("object", self.key("object", args, name, folder), make)[:2]
 
     def front_end(self, args: Sequence[str]) -> Inputs:
         """Parses a source as `compile` would. Unless the call is uncacheable, no device code is compiled."""
@@ -114,7 +116,7 @@ class Compiler:
                 cudafe = next(stage for stage in planned.stages if stage.kind == plan.CUDAFE)
                 return {}, self._run(args, planned, keep, (*planned.before(cudafe), cudafe))[1]
 
-        return self.cache.memoize(self.key("front end", args), make)[1]
+        return self.cache.memoize("check", self.key("front end", args), make)[1]
 
     def _plan(self, args: Sequence[str], keep: Path, output: Path) -> Plan:
         every = [*args, *flags.hidden(args)]
@@ -127,7 +129,7 @@ class Compiler:
 
     def _dryrun(self, args: Sequence[str], keep: Path, output: Path) -> str:
         # We run stages in parallel ourselves, and nvcc's way of doing so would scramble its plan.
-        serial = [arg for arg in flags.split(args, "-t", "--threads")[1] if not re.fullmatch(r"-t\d+", arg)]
+        serial = flags.split(args, "-t", "--threads")[1]
         cmd = [self.nvcc, *serial, "-o", str(output), "--dryrun", "--keep", "--keep-dir", str(keep)]
         try:
             dryrun = process.run(cmd, error=CompileError, urgency=100)
@@ -156,16 +158,16 @@ class Compiler:
 
     def _plain(self, args: Sequence[str]) -> Built:
         with self.scratch.folder() as keep:
-            output, depfile, watch = keep / "result.o", keep / "result.d", Watch()
+            output, rules, watch = keep / "result.o", keep / "result.d", Watch()
             # With --keep, the object holds no random file name.
             kept = [] if flags.has(args, "-keep-dir", "--keep-dir") else ["--keep", "--keep-dir", str(keep)]
-            cmd = [self.nvcc, *args, *kept, "-o", str(output), "-MD", "-MT", "x", "-MF", str(depfile)]
+            cmd = [self.nvcc, *args, *kept, "-o", str(output), "-MD", "-MT", "x", "-MF", str(rules)]
             printed = process.run(cmd, error=CompileError)
             if not output.is_file():
                 raise CompileError(cmd, f"{printed}nvcc did not write {output}", 0)
-            return Built(output.read_bytes(), printed, self._plain_inputs(args, depfile, watch))
+            return Built(output.read_bytes(), printed, self._plain_inputs(args, rules, watch))
 
-    def _plain_inputs(self, args: Sequence[str], depfile: Path, watch: Watch) -> Inputs:
-        read = [path for path in prerequisites(depfile) if os.path.isfile(path)]
+    def _plain_inputs(self, args: Sequence[str], rules: Path, watch: Watch) -> Inputs:
+        read = [path for path in prerequisites(rules) if os.path.isfile(path)]
         searched = [self.toolchain(args).cxx, *args]
         return self.headers.inputs(searched, read, watch) | watch.inputs(flags.named_files(args))

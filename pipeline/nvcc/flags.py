@@ -11,7 +11,7 @@ _FORWARDING = {
     *("-Xcompiler", "-Xptxas", "-Xlinker", "-Xnvlink", "-Xcudafe", "-Xcicc", "-Xfatbin"),
     *("--compiler-options", "--ptxas-options", "--linker-options", "--nvlink-options"),
 }
-_JOINED = {"-D", "-U", "-I", "-L", "-O"}
+_JOINED = {"-D", "-U", "-I"}
 
 
 def own(args: Sequence[str]) -> Iterator[tuple[int, str]]:
@@ -30,7 +30,7 @@ def split(args: Sequence[str], *names: str) -> tuple[list[str], list[str]]:
         elif equals and name in names:
             found.append(value)
             taken.add(index)
-        elif arg[:2] in _JOINED and arg[:2] in names:
+        elif arg[:2] in names and (arg[:2] in _JOINED or re.fullmatch(r"-t\d+", arg)):
             found.append(arg[2:])
             taken.add(index)
     return found, [arg for index, arg in enumerate(args) if index not in taken]

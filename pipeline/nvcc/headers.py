@@ -14,18 +14,18 @@ from msgspec import Struct
 
 from pipeline import process
 from pipeline.files import ABSENT
-from pipeline.store.inputs import PRESENT, UNREPEATABLE, Checker, Inputs, Snapshot, Watch, digest
+from pipeline.store.inputs import CLOCK, PRESENT, UNKNOWN, Checker, Inputs, Snapshot, Watch, digest
 
 # Matches in comments and dead branches too, which costs only a needless look.
 _INCLUDE = re.compile(rb'(?:include|INCLUDE)\w*[ \t(]*(?:<([^>\n]+)>|"([^"\n]+)")')
-_UNREPEATABLE = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__", b".incbin")
+_UNREPEATABLE = {b"__DATE__": CLOCK, b"__TIME__": CLOCK, b"__TIMESTAMP__": CLOCK, b".incbin": UNKNOWN}
 _SEARCH_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter", "-isysroot", "--sysroot", "-nostdinc", "-stdlib")
 
 
 class _Scan(Struct, frozen=True):
     names: frozenset[str]
     quoted: frozenset[str]
-    repeatable: bool
+    unrepeatable: Inputs
 
 
 def prerequisites(depfile: Path) -> list[str]:
@@ -58,8 +58,7 @@ class Headers:
             for path, scan in scans.items():
                 if scan.quoted:
                     probes |= self._look([os.path.dirname(path) or "."], scan.quoted, watch)
-                if not scan.repeatable:
-                    snapshots |= UNREPEATABLE
+                snapshots |= scan.unrepeatable
             snapshots.add(Snapshot.of(probes | states))
         return frozenset(snapshots)
 
@@ -90,7 +89,7 @@ def _scan(path: str, _digest: str) -> _Scan:
     found = _INCLUDE.findall(text)
     quoted = frozenset(name.decode(errors="replace") for _, name in found if name)
     angled = frozenset(name.decode(errors="replace") for name, _ in found if name)
-    return _Scan(angled | quoted, quoted, not any(word in text for word in _UNREPEATABLE))
+    return _Scan(angled | quoted, quoted, frozenset(s for word, s in _UNREPEATABLE.items() if word in text))
 
 
 def _search_path(cmd: Sequence[str]) -> tuple[str, ...]:

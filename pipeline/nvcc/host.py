@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from pipeline import events, files, process
+from pipeline import files, process
 from pipeline.errors import CompileError
 from pipeline.nvcc import flags
 from pipeline.nvcc.compiler import Built, Compiler
@@ -24,8 +24,7 @@ def cached(compiler: Compiler, kind: str, key: str, make: Make) -> Built:
             printed, inputs = make(output)
             return {"data": output.read_bytes(), "printed": os.fsencode(printed)}, inputs
 
-    found, inputs, hit = compiler.cache.memoize(key, entry)
-    events.emit(events.Stage(kind, "cached" if hit else "run"))
+    found, inputs, _ = compiler.cache.memoize(kind, key, entry)
     return Built(found["data"], os.fsdecode(found["printed"]), inputs)
 
 

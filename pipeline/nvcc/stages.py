@@ -2,6 +2,7 @@
 
 import os
 import threading
+from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
@@ -79,7 +80,7 @@ class _Run:
                 if earlier not in self.succeeded:
                     raise Stopped
             if stage.kind == VERIFY:
-                events.emit(events.Stage(stage.kind, "uncacheable"))
+                events.emit(events.Stage(stage.kind, "uncacheable", "no output"))
                 self._execute(stage, list(stage.cmd))
             else:
                 entry, hit = self._from_source(stage) if stage.reads_source else self._from_files(stage)
@@ -94,13 +95,15 @@ class _Run:
             entry = self._make(stage, "-MD", "-MT", "x", "-MF", str(depfile))
             inputs = self.site.headers.inputs(stage.cmd, prerequisites(depfile), watch)
             depfile.unlink()
+            if b".incbin" in entry["0"] and stage.kind == PREPROCESS:
+                raise Uncacheable("hidden input")
             if stage.kind == PREPROCESS:
                 entry["without lines"] = positions.digest_without_lines(entry["0"]).encode()
             return entry, inputs
 
         variables = [os.environ.get(name) for name in toolchain.HOST_VARIABLES]
         folder = os.path.relpath(".", self.site.base) if self.site.base else os.getcwd()
-        entry, inputs, hit = self.site.cache.memoize(self._key(stage, variables, folder), make)
+        entry, inputs, hit = self.site.cache.memoize(stage.kind, self._key(stage, variables, folder), make)
         self.inputs.append(inputs)
         self.digests_without_lines[stage.writes[0]] = entry.get("without lines", b"").decode()
         return entry, hit
@@ -111,10 +114,11 @@ class _Run:
         loose = None
         if self.ignore_lines and any(self.digests_without_lines.get(path) for path in stage.reads):
             loose = self._key(stage, [self.digests_without_lines.get(p) or self.digests[p] for p in stage.reads])
-        if entry := store.get(exact):
-            return entry, True
-        if loose and (alias := store.get(loose)) and (entry := store.get(alias["key"].decode())):
+        entry = store.get(exact)
+        if not entry and loose and (alias := store.get(loose)) and (entry := store.get(alias["key"].decode())):
             self.lines_moved = True
+        events.emit(events.Stage(stage.kind, "cached") if entry else events.Stage(stage.kind, "run", "new input"))
+        if entry:
             return entry, True
         entry = self._make(stage)
         store.put(exact, entry)
@@ -143,11 +147,12 @@ class _Run:
             extra += (f"-fdebug-prefix-map={self.site.keep}=.",)
         if stage.kind in (HOST, PREPROCESS) and self.positions_matter and self.site.base:
             extra += (f"-fdebug-prefix-map={self.site.base}=.", "-fno-working-directory")
-        events.emit(events.Stage(stage.kind, "run"))
         printed = self._execute(stage, [*stage.cmd, *extra])
         entry = {"printed": self._portable(stage, os.fsencode(printed))}
         for number, path in enumerate(stage.writes):
-            if not (os.path.isfile(path) and os.path.getsize(path)) and not path.endswith(".gpu"):
+            Path(path).touch()  # some are named but never written, and nothing reads those
+            is_used = ("-o", path) in pairwise(stage.cmd) or any(path in other.reads for other in self.plan.stages)
+            if is_used and not os.path.getsize(path):
                 raise CompileError(stage.cmd, f"{printed}{stage.kind} did not write {path}", 0)
             if path.endswith(".ptx") and self.positions_matter and self.site.base:
                 files.write(Path(path), positions.detach(files.read_source(path), self.site.base))
@@ -170,7 +175,6 @@ class _Run:
             if hit:
                 Path(path).write_bytes(self._local(stage, data) if path.endswith(_TEXT) else data)
         if hit:
-            events.emit(events.Stage(stage.kind, "cached"))
             self.printed[stage] = os.fsdecode(self._local(stage, entry["printed"]))
 
     def _substitutions(self, stage: Stage) -> list[tuple[bytes, bytes]]:

@@ -19,7 +19,6 @@ from pipeline.nvcc.compiler import Built, Compiler
 from pipeline.project import layout
 from pipeline.project.settings import Settings
 from pipeline.store.cache import Cache
-from pipeline.store.folder import Folder
 
 
 class Project:
@@ -28,7 +27,7 @@ class Project:
     def __init__(self, settings: Settings, native: Callable[[Compiler], Iterable[int]]) -> None:
         self.settings = settings
         self.scratch = Scratch(layout.TEMPORARY, keep=settings.debug == "1")
-        cache = Cache(Folder(settings.cache_folder))
+        cache = Cache(settings.store)
         self.compiler = Compiler(settings.nvcc, cache, self.scratch, os.getcwd())
         with located(f"archs={settings.archs}"):
             targets = archs.parse(settings.archs, lambda: native(self.compiler)) if settings.archs else None

@@ -1,12 +1,14 @@
 """`doit name=value`, or the environment variable KP_NAME."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
 from pipeline.errors import PipelineError, require_known
+from pipeline.store.folder import Folder
 
 _CHOICES = {"device": ("auto", "gpu", "emulator"), "tune": ("on", "off"), "debug": ("0", "1")}
 
@@ -19,16 +21,21 @@ class Settings(Struct, frozen=True):
     only: str = ""
     debug: str = "0"
     cache_dir: str = "cache"
+    cache_size: str = "10G"
 
     @property
-    def cache_folder(self) -> Path:
-        return Path(self.cache_dir).expanduser()
+    def store(self) -> Folder:
+        size = re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])i?)?b?", self.cache_size.lower())
+        if not size:
+            raise PipelineError(f"cache_size={self.cache_size}: write it like 500M or 10G")
+        limit = float(size[1]) * 1024 ** " kmgt".index(size[2] or " ")
+        return Folder(Path(os.path.expanduser(self.cache_dir)), int(limit))
 
 
 NAMES = Settings.__struct_fields__
 
 
-def read(command_line: Mapping[str, str]) -> Settings:
+def read(command_line: Mapping[str, str], **defaults: str) -> Settings:
     values = {name: os.environ.get(f"KP_{name.upper()}", "") for name in NAMES}
     for name, value in command_line.items():
         if name in NAMES:
@@ -40,7 +47,7 @@ def read(command_line: Mapping[str, str]) -> Settings:
     for name in given.keys() & _CHOICES.keys():
         given[name] = given[name].lower()
         require_known(f"value of {name}", [given[name]], _CHOICES[name])
-    return Settings(**given)
+    return Settings(**defaults | given)
 
 
 def _reject_near_miss(name: str) -> None:

@@ -59,7 +59,7 @@ class Summary:
             yield f"nothing to do: {self.fresh} up to date", ""
 
     def _stage_table(self) -> Iterator[tuple[str, str]]:
-        order = ["object", *KINDS]
+        order = ["check", "object", *KINDS]
         kinds = sorted(
             {kind for kind, _ in self._stages}, key=lambda k: (order.index(k) if k in order else len(order), k)
         )

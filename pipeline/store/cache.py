@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from pipeline import files
+from pipeline import events, files
 from pipeline.store.folder import Entry, Folder
 from pipeline.store.inputs import Checker, Inputs, Snapshot, is_settled
 
@@ -50,16 +50,19 @@ class Cache:
         older = [other for other in self._manifest(key) if other != packed]
         self.store.put(key, {"manifest": msgspec.msgpack.encode([packed, *older][:_REMEMBERED])})
 
-    def memoize(self, key: str, make: Callable[[], tuple[Entry, Inputs]]) -> tuple[Entry, Inputs, bool]:
-        """The result, its inputs, and whether it was a hit."""
+    def memoize(self, kind: str, key: str, make: Callable[[], tuple[Entry, Inputs]]) -> tuple[Entry, Inputs, bool]:
+        """The result, its inputs, and whether it was a hit. Either way it is counted, under `kind`."""
         if found := self.recall(key):
+            events.emit(events.Stage(kind, "cached"))
             return *found, True
+        reason = "changed input" if self._manifest(key) else "new command"
         entry, inputs = make()
+        events.emit(events.Stage(kind, "run", reason))
         self.remember(key, entry, inputs)
         return entry, inputs, False
 
     def pack(self, inputs: Inputs) -> Packed:
-        return sorted((self._pack(snapshot) for snapshot in inputs), key=str)
+        return [item for _, item in sorted({str(item): item for item in map(self._pack, inputs)}.items())]
 
     def unpack(self, packed: Packed) -> Inputs | None:
         """None if a snapshot has been evicted or damaged."""
@@ -71,7 +74,7 @@ class Cache:
             if item not in self._loaded:
                 if (entry := self.store.get(item)) is None:
                     return None
-                self._loaded[item] = self._expanded(msgspec.msgpack.decode(entry["states"]))
+                self._loaded[item] = self._expanded(msgspec.msgpack.decode(entry["states"]), item)
             snapshots.append(self._loaded[item])
         return frozenset(snapshots)
 
@@ -95,10 +98,10 @@ class Cache:
             self._saved[snapshot.id] = key
         return self._saved[snapshot.id]
 
-    def _expanded(self, states: dict[str, str]) -> Snapshot:
+    def _expanded(self, states: dict[str, str], key: str = "") -> Snapshot:
         if self.roots:
             states = {self.local(path) if path[0] == "<" else path: state for path, state in states.items()}
-        return Snapshot.of(states)
+        return Snapshot(key, states) if key else Snapshot.of(states)
 
     def _manifest(self, key: str) -> list[Packed]:
         entry = self.store.get(key)

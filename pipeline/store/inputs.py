@@ -36,7 +36,9 @@ class Snapshot(Struct, frozen=True):
 
 Inputs = frozenset[Snapshot]
 
-UNREPEATABLE = frozenset({Snapshot.of({"the clock": CHANGING})})
+# Results made from these are never remembered. The clock alone doesn't make a finished task run again.
+CLOCK = Snapshot.of({"the clock": CHANGING})
+UNKNOWN = Snapshot.of({"a file named by .incbin": CHANGING})
 
 
 def merged(several: Iterable[Inputs]) -> Inputs:
@@ -100,11 +102,12 @@ def digest(path: str) -> str:
 
 
 class Checker:
-    """Looks at each folder and snapshot once, so it must not outlive a run."""
+    """Looks at each file and folder once, so it must not outlive a run."""
 
     def __init__(self) -> None:
         self._listings: dict[str, frozenset[str]] = {}
         self._changes: dict[str, str | None] = {}
+        self._unchanged: set[tuple[str, str]] = set()
 
     def listing(self, folder: str) -> frozenset[str]:
         if folder not in self._listings:
@@ -118,10 +121,17 @@ class Checker:
         """Describes the first difference from today's files, if there is one."""
         for snapshot in inputs:
             if snapshot.id not in self._changes:
-                differences = (self._difference(*item) for item in snapshot.states.items())
-                self._changes[snapshot.id] = next(filter(None, differences), None)
+                self._changes[snapshot.id] = self._first_difference(snapshot)
             if self._changes[snapshot.id]:
                 return self._changes[snapshot.id]
+        return None
+
+    def _first_difference(self, snapshot: Snapshot) -> str | None:
+        for item in snapshot.states.items():
+            if item not in self._unchanged:
+                if difference := self._difference(*item):
+                    return difference
+                self._unchanged.add(item)
         return None
 
     def _difference(self, path: str, state: str) -> str | None:

@@ -1,6 +1,5 @@
 """What became of a candidate."""
 
-import statistics
 from typing import Literal
 
 from msgspec import Struct
@@ -25,13 +24,17 @@ class Timing(Struct, frozen=True):
 
     @property
     def ms(self) -> float:
-        return statistics.median(self.samples)
+        from statistics import median
+
+        return median(self.samples)
 
     @property
     def noise(self) -> float:
         """The standard error, as a fraction of the time."""
+        from statistics import stdev
+
         count = len(self.samples)
-        return statistics.stdev(self.samples) / float(count**0.5) / self.ms if count > 1 else 0.0
+        return stdev(self.samples) / float(count**0.5) / self.ms if count > 1 else 0.0
 
 
 class Outcome(Struct, frozen=True):

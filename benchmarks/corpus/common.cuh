@@ -1,0 +1,23 @@
+#pragma once
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <cstdio>
+
+// above the error macro
+#define CHECK(call) report((call), __LINE__)
+
+inline int report(cudaError_t error, int line) {
+  if (error) std::fprintf(stderr, "line %d: %s\n", line, cudaGetErrorString(error));
+  return error;
+}
+
+inline int finish_launch() { return CHECK(cudaGetLastError()); }
+
+// below the error macro
+inline unsigned blocks_for(long n, int threads) { return unsigned((n + threads - 1) / threads); }
+
+__device__ inline float warp_sum(float value) {
+  for (int offset = 16; offset > 0; offset /= 2) value += __shfl_xor_sync(~0u, value, offset);
+  return value;
+}

@@ -8,11 +8,12 @@ from pipeline.errors import CompileError, PipelineError
 if TYPE_CHECKING:
     from pipeline.engine.disabling import disable
     from pipeline.engine.scripts import shell
+    from pipeline.tune.search import search
 
-__all__ = ["CompileError", "PipelineError", "disable", "shell"]
+__all__ = ["CompileError", "PipelineError", "disable", "search", "shell"]
 
 # Imported on first use, so that a worker never pays for doit.
-_HOMES = {"disable": "engine.disabling", "shell": "engine.scripts"}
+_HOMES = {"disable": "engine.disabling", "search": "tune.search", "shell": "engine.scripts"}
 
 
 def __getattr__(name: str) -> object:

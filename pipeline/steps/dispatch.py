@@ -33,7 +33,7 @@ def step(project: Project, op: Op) -> Step:
         candidates = Candidates(project, op)
         choices, notes = _real_choices(candidates)
         built = {f"{folder}/real/{name}": item for name, item in _real(candidates, choices).items()}
-        if not device.read().gpus and not op.no_emulator:
+        if device.read().emulated and not op.no_emulator:
             built |= {f"{folder}/emulated/{name}": item for name, item in _emulated(candidates).items()}
         files.write(stage / folder / "choices.json", msgspec.json.encode(choices))
         return Result(candidates.origins(keep(stage, built).inputs), notes)
@@ -127,7 +127,8 @@ def _emulated(candidates: Candidates) -> dict[str, Built]:
     op, target = candidates.op, min(candidates.op.targets)
     defaults = [space.default(op, variant, target.sm) for variant in op.variants]
     choices = [Choice(candidate, _ANY_GPU, kernel.entry(op, candidate)) for candidate in defaults]
-    for best in t4.winners(layout.tuning(op.name)) if layout.tuning(op.name).exists() else []:
+    winners = t4.winners(layout.tuning(op.name)) if layout.tuning(op.name).exists() else []
+    for best in (best for best in winners if best.device == EMULATOR):
         choices.append(Choice(best.candidate, _ANY_GPU, kernel.entry(op, best.candidate), EMULATOR, 0, best.workload))
     needed = list(dict.fromkeys(choice.candidate for choice in choices))
 

@@ -78,13 +78,13 @@ def probe(compiler: Compiler, harness: bytes) -> Device:
     with compiler.scratch.folder() as folder:
         files.write(folder / HARNESS.name, harness)
         with Pool([{}]).lease() as worker:
-            error, driver, found = worker.call(worker_side.probe, os.path.abspath(folder / HARNESS.name))
+            emulated, error, driver, found = worker.call(worker_side.probe, os.path.abspath(folder / HARNESS.name))
             worker.stop()
     version = f"{driver // 1000}.{driver % 1000 // 10}"
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if found:
         entries = [entry.strip() for entry in visible.split(",")] if visible else map(str, range(len(found)))
-        return Device(tuple(Gpu(*gpu, entry) for gpu, entry in zip(found, entries, strict=False)), version)
+        return Device(tuple(Gpu(*gpu, entry) for gpu, entry in zip(found, entries, strict=False)), version, emulated=emulated)
     if not driver:
         return Device(why_no_gpu="there is no NVIDIA driver")
     if error == _INSUFFICIENT_DRIVER:

@@ -62,8 +62,8 @@ class Harness:
 load = cache(Harness)
 
 
-def probe(path: str) -> tuple[int, int, list[tuple[str, int]]]:
-    return load(path).devices()
+def probe(path: str) -> tuple[bool, int, int, list[tuple[str, int]]]:
+    return load(path).emulated, *load(path).devices()
 
 
 class DeviceArray:

@@ -101,7 +101,9 @@ def main(folder, seeds="15"):
     spaces = {path.stem: read(path) for path in sorted(Path(folder).glob("*.csv"))}
     searches = {"`pipeline.search`": ours, "The same, 8 at a time": ours_in_batches, "Random": at_random}
     if importlib.util.find_spec("kernel_tuner"):
-        searches |= {f"Kernel Tuner, `{s}`": partial(kernel_tuner, s) for s in ("hybrid_vndx", "adaptive_tabu_greywolf")}
+        searches |= {
+            f"Kernel Tuner, `{s}`": partial(kernel_tuner, s) for s in ("hybrid_vndx", "adaptive_tabu_greywolf")
+        }
     print(f"Choosing among 20,000 takes at most {choosing_ms():.1f} ms\n")
     header("Search", *(f"After {budget}" for budget in BUDGETS), *spaces)
     for name, search in searches.items():
@@ -109,7 +111,9 @@ def main(folder, seeds="15"):
         for names, times in spaces.values():
             best = min(filter(None, times.values()))
             runs = [search(names, times, seed) for seed in range(int(seeds))]
-            scores.append([statistics.median(best / min(filter(None, r[:b]), default=math.inf) for r in runs) for b in BUDGETS])
+            scores.append(
+                [statistics.median(best / min(filter(None, r[:b]), default=math.inf) for r in runs) for b in BUDGETS]
+            )
         means = [f"{statistics.mean(column):.3f}" for column in zip(*scores, strict=True)]
         row(name, *means, *(f"{early:.2f}, {late:.2f}" for early, late in scores))
 

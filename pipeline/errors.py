@@ -5,6 +5,8 @@ import signal
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+HUNG = -1000  # in place of an exit status
+
 _LONGEST_OUTPUT = 40_000
 
 
@@ -22,12 +24,18 @@ class CommandError(PipelineError):
     def __init__(self, cmd: Sequence[str], output: str, status: int = 1) -> None:
         self.cmd = list(cmd)
         self.output = output
-        self.status = status
-        super().__init__(f"command {ending(status)}\n  $ {shlex.join(cmd)}\n{clip(output)}".rstrip())
+        # gcc outlives the compiler proper, and reports its death as an ordinary error.
+        self.status = -signal.SIGKILL if "fatal error: Killed signal terminated program" in output else status
+        super().__init__(f"command {ending(self.status)}\n  $ {shlex.join(cmd)}\n{clip(output)}".rstrip())
 
 
 class CompileError(CommandError):
     """A compiler or a linker rejected its input."""
+
+    @property
+    def is_verdict(self) -> bool:
+        """False if the compiler was killed or misbehaved, which says nothing about the code."""
+        return 0 < self.status < 128 + signal.SIGKILL or self.status == 255
 
 
 class Stopped(Exception):
@@ -35,6 +43,11 @@ class Stopped(Exception):
 
 
 def ending(status: int) -> str:
+    if status == HUNG:
+        return "was killed for running longer than the command_timeout setting allows"
+    # The second is how a shell reports it.
+    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return "was killed by signal 9, probably for running out of memory (try a lower -n or group)"
     if status < 0:
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"

@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 
-class Command(Struct, frozen=True):
-    """A command that is about to run, ready to paste."""
+class Detail(Struct, frozen=True):
+    """A line for `debug=1`, such as a command that is about to run."""
 
     text: str
 
@@ -37,7 +37,7 @@ class Tried(Struct, frozen=True):
     reused: bool
 
 
-Event = Command | Output | Warn | Stage | Tried
+Event = Detail | Output | Warn | Stage | Tried
 
 listeners: list[Callable[[Event], None]] = []
 

@@ -2,24 +2,30 @@
 
 import heapq
 import itertools
+import math
 import os
+import select
 import shlex
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from pipeline import events
-from pipeline.errors import CommandError, PipelineError, Stopped
+from pipeline import events, memory
+from pipeline.errors import HUNG, CommandError, PipelineError, Stopped
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 BASH = ("bash", "-euo", "pipefail", "-O", "inherit_errexit", "-c")
+
+_MOST_CHUNKS = 1 << 14  # a command that prints without end loses the middle
 
 
 class Group:
@@ -50,7 +56,7 @@ class Group:
             self._leader = self._leader or subprocess.Popen(
                 ["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=0
             )
-            events.emit(events.Command(_pasteable(cmd, cwd, env)))
+            events.emit(events.Detail(f"$ {_pasteable(cmd, cwd, env)}"))
             try:
                 return subprocess.Popen(
                     cmd,
@@ -78,37 +84,46 @@ class Group:
 
 
 class Slots:
-    """A semaphore that serves the most urgent waiter first."""
+    """A semaphore for cores and memory, which serves the most urgent waiter first."""
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._busy = 0
-        self._waiting: list[tuple[float, int, threading.Event]] = []
+        self._busy: list[int] = []  # the bytes that each running job is expected to need
+        self._waiting: list[tuple[float, int, int, threading.Event]] = []
         self._order = itertools.count()
         self._lock = threading.Lock()
 
+    @cached_property
+    def memory(self) -> int:
+        return memory.available()
+
     @contextmanager
-    def take(self, urgency: float = 0) -> Iterator[None]:
+    def take(self, urgency: float = 0, needs: int = 0) -> Iterator[None]:
         turn = threading.Event()
         with self._lock:
-            heapq.heappush(self._waiting, (-urgency, next(self._order), turn))
+            heapq.heappush(self._waiting, (-urgency, next(self._order), needs, turn))
             self._serve()
         turn.wait()
         try:
             yield
         finally:
             with self._lock:
-                self._busy -= 1
+                self._busy.remove(needs)
                 self._serve()
 
     def _serve(self) -> None:
-        while self._waiting and self._busy < self.count:
-            self._busy += 1
-            heapq.heappop(self._waiting)[2].set()
+        while self._waiting and len(self._busy) < self.count:
+            # A job that is too large for the machine still gets its chance, alone.
+            if self._busy and sum(self._busy) + self._waiting[0][2] > self.memory:
+                return
+            _, _, needs, turn = heapq.heappop(self._waiting)
+            self._busy.append(needs)
+            turn.set()
 
 
 everything = Group()
 slots = Slots(len(os.sched_getaffinity(0)))
+timeout = math.inf  # seconds that any one command may take
 current = ContextVar("group", default=everything)
 
 
@@ -119,18 +134,44 @@ def run(
     env: Mapping[str, str] = {},
     error: type[CommandError] = CommandError,
     urgency: float = 0,
+    needs: int = 0,
+    on_peak: Callable[[int], None] = lambda _: None,
 ) -> str:
-    """Runs `cmd` in a job slot and returns all that it printed. A status other than 0 raises `error`."""
+    """Runs `cmd` in a job slot with `needs` bytes, and returns all that it printed. A failure raises `error`."""
     words = [str(word) for word in cmd]
     group = current.get()
-    with slots.take(urgency):
+    with slots.take(urgency, needs):
         child = group.start(words, cwd, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        output = os.fsdecode(child.communicate()[0])
+        output, hung = _read(child, group)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode and group.killed:
         raise Stopped
+    if hung:
+        raise error(words, output, HUNG)
+    # One that was killed would have taken more.
+    on_peak(usage.ru_maxrss * 1024 * (2 if child.returncode == -signal.SIGKILL else 1))
     if child.returncode:
         raise error(words, output, child.returncode)
     return output
+
+
+def _read(child: "subprocess.Popen[bytes]", group: Group) -> tuple[str, bool]:
+    """All that it prints, and whether it had to be killed for taking too long."""
+    assert child.stdout
+    deadline, chunks, poll = time.monotonic() + timeout, [], select.poll()
+    poll.register(child.stdout)
+    with child.stdout:
+        # A descendant that has left the group may hold the pipe open for ever.
+        while time.monotonic() < deadline and not group.killed:
+            if poll.poll(100):
+                chunks.append(os.read(child.stdout.fileno(), 1 << 16))
+                if not chunks[-1]:
+                    return os.fsdecode(b"".join(chunks)), False
+                if len(chunks) > _MOST_CHUNKS:
+                    del chunks[_MOST_CHUNKS // 2]
+    os.kill(child.pid, signal.SIGKILL)
+    return os.fsdecode(b"".join(chunks)), True
 
 
 def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> list[R]:

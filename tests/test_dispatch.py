@@ -37,7 +37,10 @@ def tuning_file(gpu, *winners):
 
 @pytest.fixture(scope="module")
 def pick(new_project):
-    wraps = [f"-Xlinker=--wrap=cuda{name}" for name in ("GetDevice", "SetDevice", "GetDeviceProperties", "GetDeviceProperties_v2")]
+    wraps = [
+        f"-Xlinker=--wrap=cuda{name}"
+        for name in ("GetDevice", "SetDevice", "GetDeviceProperties", "GetDeviceProperties_v2")
+    ]
     project = new_project().write("kernels/stand_in.cpp", STAND_IN)
     project.library(f"sources = ['stand_in.cpp']\nlink_flags = {wraps}", archs="'8.0 9.0a 120-virtual'")
     only_hopper = "#ifdef __CUDA_ARCH__\nstatic_assert((MODE == 9) == (__CUDA_ARCH__ == 900));\n#endif"
@@ -62,7 +65,13 @@ def test_the_nearest_size_on_a_log_scale_with_ties_to_the_first(pick):
 
 
 def test_the_gpu_then_its_compute_capability_then_the_default(pick):
-    assert [pick(1, 10), pick(2, 10), pick(2, 10**6), pick(3, 10), pick(5, 10)] == ["ran 3", "ran 2", "ran 3", "ran 0", "ran 0"]
+    assert [pick(1, 10), pick(2, 10), pick(2, 10**6), pick(3, 10), pick(5, 10)] == [
+        "ran 3",
+        "ran 2",
+        "ran 3",
+        "ran 0",
+        "ran 0",
+    ]
     assert pick(0, 10, bits=64) == "ran 0"
 
 

@@ -27,7 +27,11 @@ FOUND = {
 }
 
 UNSUPPORTED = {
-    "groups": ("#include <cooperative_groups.h>", "cooperative_groups::this_thread_block().sync();", "cooperative groups"),
+    "groups": (
+        "#include <cooperative_groups.h>",
+        "cooperative_groups::this_thread_block().sync();",
+        "cooperative groups",
+    ),
     "rounding": ("", "if (MODE && i < n) out[i] = __fadd_rz(x[i], 0);", "'__fadd_rz'"),
     "cub_reduce": ("#include <cub/warp/warp_reduce.cuh>", "", "CUB"),
 }
@@ -47,7 +51,12 @@ LAST_BLOCK = """
 def tuned(new_project):
     project = new_project()
     project.op("bugs", BUGS.encode(), tune=f"params = {{ MODE = {list(range(20))} }}\ntolerate = ['wrong', 'crash']")
-    project.op("features", (ROOT / "tests/data/features.cu").read_bytes(), tune=f"params = {{ MODE = {list(range(9))} }}", n=128)
+    project.op(
+        "features",
+        (ROOT / "tests/data/features.cu").read_bytes(),
+        tune=f"params = {{ MODE = {list(range(9))} }}",
+        n=128,
+    )
     for name, (include, line, _) in UNSUPPORTED.items():
         project.op(name, f"{include}\n{kernel_file(name, line + DOUBLE)}", tune="params = { MODE = [0, 1] }")
     for name, top in (("fenced", ""), ("excused", "no_race_check = 'the last block finishes'")):

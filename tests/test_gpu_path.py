@@ -89,12 +89,22 @@ def winners(project, path=FILE):
 
 def test_tuning_on_several_gpus(gpu):
     gpu.env["FAKE_GPUS"] = "AHA"
-    gpu.library(archs="'8.0 9.0'").edit("kernels/bump/op.toml", "workloads", "restrictions = ['MODE != 1 or sm == 80']\nworkloads")
+    gpu.library(archs="'8.0 9.0'").edit(
+        "kernels/bump/op.toml", "workloads", "restrictions = ['MODE != 1 or sm == 80']\nworkloads"
+    )
     gpu.edit("kernels/bump/k.cu", "+= 1;", "+= 1; if (x[blockIdx.x] > 1) __trap();")  # unless it was restored
-    gpu.edit("kernels/bump/k.cu", '#include "op.h"', '#include "op.h"\n#if __CUDA_ARCH__ == 900\nstatic_assert(MODE != 1);\n#endif')
+    gpu.edit(
+        "kernels/bump/k.cu",
+        '#include "op.h"',
+        '#include "op.h"\n#if __CUDA_ARCH__ == 900\nstatic_assert(MODE != 1);\n#endif',
+    )
     run = gpu.doit()
     assert "device: 2 x Fake A100 (sm_80), 1 x Fake H100 (sm_90)" in run
-    assert ("tried 4 on Fake A100" in run, "tried 3 on Fake H100: 3 passed" in run, "untuned" in run) == (True, True, False)
+    assert ("tried 4 on Fake A100" in run, "tried 3 on Fake H100: 3 passed" in run, "untuned" in run) == (
+        True,
+        True,
+        False,
+    )
     # A gap within the noise is a tie, which goes to the first.
     assert winners(gpu) == [(10, 1), (1000, 2)]
     assert winners(gpu, FILE.replace("a100", "h100")) == [(10, 2), (1000, 2)]
@@ -175,7 +185,10 @@ def test_after_a_change_a_gpu_retunes_and_without_one_the_winners_are_stale(gpu)
     [
         ({"FAKE_DRIVER": "0", "FAKE_COUNT_ERROR": "35"}, "there is no NVIDIA driver"),
         ({"FAKE_DRIVER": "11040", "FAKE_COUNT_ERROR": "35"}, "the driver is too old: it runs CUDA 11.4"),
-        ({"FAKE_COUNT_ERROR": "100", "CUDA_VISIBLE_DEVICES": ""}, "the driver finds no GPU with CUDA_VISIBLE_DEVICES=''"),
+        (
+            {"FAKE_COUNT_ERROR": "100", "CUDA_VISIBLE_DEVICES": ""},
+            "the driver finds no GPU with CUDA_VISIBLE_DEVICES=''",
+        ),
     ],
 )
 def test_no_gpu_says_why(gpu, env, cause):

@@ -22,7 +22,9 @@ def test_the_library_is_tuned_and_verified(project):
 
 
 def test_a_fault_and_a_refused_launch_are_blamed_on_their_own_candidates(project):
-    source = kernel_file("twice", f"if (MODE == 1) out[1ll << 40] = 0; {DOUBLE}", launch="kernel<<<n, MODE == 2 ? 2048 : 1>>>")
+    source = kernel_file(
+        "twice", f"if (MODE == 1) out[1ll << 40] = 0; {DOUBLE}", launch="kernel<<<n, MODE == 2 ? 2048 : 1>>>"
+    )
     project.op(source=source, tune="params = { MODE = [0, 1, 2, 3] }\nworkloads = [{ n = 9999 }]\ntolerate = ['crash']")
     project.doit("device=gpu", "archs=native")
     statuses = {row["configuration"]["MODE"]: row["status"] for row in project.outcomes("twice")}

@@ -198,9 +198,11 @@ def test_no_kernel_is_called_for_empty_results(demo):
 
 def test_each_candidate_runs_its_own_code_and_has_its_own_globals(built, demo):
     assert [demo.private_names(np.ones(2, dtype))[0] for dtype in ("float32", "float32", "int16")] == [144, 244, 122]
-    for path in (built / "build/obj/private_names").iterdir():
-        exported = subprocess.check_output(["nm", "--defined-only", "--extern-only", path], text=True)
-        assert exported.split()[2::3] == [f"kp_entry_private_names_{path.stem}"]
+    objects = list((built / "build/obj/private_names").iterdir())
+    exported = subprocess.check_output(["nm", "--defined-only", "--extern-only", "-A", *objects], text=True).split()[
+        2::3
+    ]
+    assert [name.startswith("kp_entry_private_names_") for name in exported] == [True, True]
 
 
 def test_threads_have_their_own_errors(demo):

@@ -10,7 +10,9 @@ SPACE = [dict(zip("abcd", values, strict=True)) for values in itertools.product(
 
 
 def bowl(c):
-    return None if c["a"] + c["b"] > 18 else 1 + (c["a"] - 3) ** 2 + (c["b"] - 8) ** 2 + abs(c["c"] - 5) + (c["d"] != "y")
+    return (
+        None if c["a"] + c["b"] > 18 else 1 + (c["a"] - 3) ** 2 + (c["b"] - 8) ** 2 + abs(c["c"] - 5) + (c["d"] != "y")
+    )
 
 
 def trace(space, **options):

@@ -91,7 +91,7 @@ def test_a_workers_commands_reach_the_parent(worker, monkeypatch):
     seen = []
     monkeypatch.setattr(events, "listeners", [seen.append])
     worker.call(run_true)
-    assert events.Command("true 'two words'") in seen
+    assert events.Detail("$ true 'two words'") in seen
 
 
 @pytest.mark.parametrize(

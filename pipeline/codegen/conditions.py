@@ -1,12 +1,16 @@
 """Finding a param or an axis in an #if, where the preprocessor would silently take it for 0."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 
 from pipeline.errors import PipelineError
 
-_NOT_CODE = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.S)
-_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|ifn?def|elif|elifn?def|define|line)\b((?:\\\n|.)*)", re.M)
+_STRING_OR_COMMENT = re.compile(
+    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|R"([^\s()\\"]{0,16})\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.S
+)
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|ifn?def|elif|elifn?def|define)\b((?:\\\n|.)*)", re.M)
+_LINE = re.compile(r"^[ \t]*#[ \t]*line[ \t]+(\d+).*\n", re.M)
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 
 
@@ -31,17 +35,25 @@ def reject_constants(texts: Mapping[str, str], constants: Collection[str]) -> No
             todo += new
         if named := sorted(words.intersection(constants)):
             raise PipelineError(
-                f"{path}:{line}: '{named[0]}' is not a macro, so in #{kind} it would silently be 0; "
+                f"{path}:{line()}: '{named[0]}' is not a macro, so in #{kind} it would silently be 0; "
                 "use `if constexpr`, or {% if %} in a .cu.j2 template"
             )
 
 
-def _directives(text: str) -> Iterator[tuple[int, str, str]]:
-    code = _NOT_CODE.sub(lambda match: " " + "\n" * match[0].count("\n"), text)
-    line, position = 1, 0
+def blank_comments(text: str) -> str:
+    """Every other character keeps its line and its column."""
+    return _STRING_OR_COMMENT.sub(lambda m: re.sub(r"[^\n]", " ", m[0]) if m[0][0] == "/" else m[0], text)
+
+
+def line_at(code: str, position: int) -> int:
+    """The line that the compiler would report, after any #line."""
+    line, start = 1, 0
+    for match in _LINE.finditer(code, 0, position):
+        line, start = int(match[1]), match.end()
+    return line + code.count("\n", start, position)
+
+
+def _directives(text: str) -> Iterator[tuple[Callable[[], int], str, str]]:
+    code = blank_comments(text)
     for match in _DIRECTIVE.finditer(code):
-        line, position = line + code.count("\n", position, match.start()), match.start()
-        if match[1] != "line":
-            yield line, match[1], match[2]
-        elif number := re.match(r"\s*(\d+)", match[2]):
-            line = int(number[1]) - 1
+        yield partial(line_at, code, match.start()), match[1], re.sub(r'"[^"]*"', "", match[2])

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline import files, process
-from pipeline.codegen import kernel
 from pipeline.errors import CompileError, PipelineError
 from pipeline.model.op import Candidate
 from pipeline.nvcc import flags, host
@@ -107,8 +106,7 @@ def compile_candidate(candidates: Candidates, candidate: Candidate, sm: int) -> 
     project = candidates.project
     inputs = candidates.write(candidate)
     built = compile_source(project, candidates.source(candidate), candidates.flags(candidate), sm)
-    data = host.privatize(project.compiler, [built.data], [kernel.entry(candidates.op, candidate)])
-    return Built(data, built.printed, inputs | built.inputs)
+    return Built(candidates.privatize([built.data], [candidate]), built.printed, inputs | built.inputs)
 
 
 def needed_sources(project: Project, objects: Sequence[bytes]) -> list[Built]:

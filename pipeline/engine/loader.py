@@ -132,6 +132,7 @@ class _Loader:
         if self.params["num_process"] < 0:
             raise PipelineError("-n must not be negative")
         process.slots.count = self.params["num_process"] or 1
+        process.timeout = self.run.settings.timeout
         Action.keep_going, Action.debug = self.params["continue"], self.run.settings.debug == "1"
         self.reporter.listen(self.params["outfile"])
         atexit.register(Counters(self.run.settings.store).save)

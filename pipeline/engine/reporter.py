@@ -37,8 +37,8 @@ class Reporter:
     def _on_event(self, event: events.Event) -> None:
         self.summary.count(event)
         match event:
-            case events.Command(text) if Action.debug:
-                self.terminal.line(f"$ {text}", "dim")
+            case events.Detail(text) if Action.debug:
+                self.terminal.line(text, "dim")
             case events.Output(text):
                 self.terminal.line(text)
             case events.Warn(text) if text not in self._warned:

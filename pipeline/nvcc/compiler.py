@@ -14,6 +14,7 @@ from pipeline.files import Scratch
 from pipeline.nvcc import depfile, flags, plan, stages, toolchain
 from pipeline.nvcc.headers import Headers, prerequisites
 from pipeline.nvcc.plan import Plan, Uncacheable
+from pipeline.nvcc.stages import Inspect, Site
 from pipeline.nvcc.toolchain import Toolchain
 from pipeline.store.cache import Cache
 from pipeline.store.folder import Entry
@@ -72,16 +73,24 @@ class Compiler:
         words = self.cache.portable("\0".join(args))
         return files.key(what, identity, words, flags.hidden(args), toolchain.environment(), folder, more)
 
-    def compile(self, args: Sequence[str]) -> Built:
-        """Runs `nvcc ARGS`, which must compile one source and name no output."""
+    def compile(self, args: Sequence[str], inspect: Inspect | None = None, source: str = "") -> Built:
+        """Runs `nvcc ARGS`, which must compile one source and name no output.
+
+        With `inspect`, a call that can't be split into stages raises `Uncacheable`. A generated file's peak
+        memory is remembered under its `source`.
+        """
         try:
-            entry, inputs = self.cached(args)
+            entry, inputs = self.cached(args, inspect=inspect, source=source)
         except Uncacheable as reason:
+            if inspect:
+                raise
             events.emit(events.Stage("object", "uncacheable", str(reason)))
             return self._plain(args)
         return Built(entry["data"], self.cache.local(os.fsdecode(entry["printed"])), inputs)
 
-    def cached(self, args: Sequence[str], name: str = "result.o") -> tuple[Entry, Inputs]:
+    def cached(
+        self, args: Sequence[str], name: str = "result.o", inspect: Inspect | None = None, source: str = ""
+    ) -> tuple[Entry, Inputs]:
         """Like `compile`, but raises `Uncacheable`. `name` is the output's, which a debug cubin records."""
 
         def make() -> tuple[Entry, Inputs]:
@@ -89,7 +98,7 @@ class Compiler:
                 output = keep / "out" / name
                 output.parent.mkdir()
                 planned = self._plan(args, keep, output)
-                printed, inputs = self._run(args, planned, keep, planned.stages)
+                printed, inputs = self._run(args, planned, self._site(args, keep, inspect, source), planned.stages)
                 if not output.is_file():
                     raise Uncacheable("no output")
                 texts = {"printed": planned.warnings + printed}
@@ -104,7 +113,7 @@ class Compiler:
         folder = os.getcwd() if flags.has(every, "-G", "--device-debug", "-dlto", "--dlink-time-opt") else ""
         return self.cache.memoize("object", self.key("object", args, name, folder), make)[:2]
 
-    def front_end(self, args: Sequence[str]) -> Inputs:
+    def front_end(self, args: Sequence[str], inspect: Inspect | None = None) -> Inputs:
         """Parses a source as `compile` would. Unless the call is uncacheable, no device code is compiled."""
 
         def make() -> tuple[Entry, Inputs]:
@@ -112,9 +121,11 @@ class Compiler:
                 try:
                     planned = self._plan(args, keep, keep / "result.o")
                 except Uncacheable:
-                    return {}, self._plain(args).inputs
+                    return {}, self.compile(args, inspect).inputs
                 cudafe = next(stage for stage in planned.stages if stage.kind == plan.CUDAFE)
-                return {}, self._run(args, planned, keep, (*planned.before(cudafe), cudafe))[1]
+                return {}, self._run(args, planned, self._site(args, keep, inspect), (*planned.before(cudafe), cudafe))[
+                    1
+                ]
 
         return self.cache.memoize("check", self.key("front end", args), make)[1]
 
@@ -141,10 +152,13 @@ class Compiler:
         option = '--orig_src_path_name "'
         return dryrun.replace(f"{option}{self.base}/", option)
 
+    def _site(self, args: Sequence[str], keep: Path, inspect: Inspect | None, source: str = "") -> Site:
+        source = source or next((arg for arg in args if arg.endswith((".cu", ".cpp"))), "")
+        return Site(self.cache, self.headers, self.toolchain(args).id, keep, self.base, source, inspect)
+
     def _run(
-        self, args: Sequence[str], planned: Plan, keep: Path, wanted: tuple[plan.Stage, ...]
+        self, args: Sequence[str], planned: Plan, site: Site, wanted: tuple[plan.Stage, ...]
     ) -> tuple[str, Inputs]:
-        site = stages.Site(self.cache, self.headers, self.toolchain(args).id, keep, self.base)
         try:
             return stages.run(planned, site, wanted)
         except CompileError as error:
@@ -152,7 +166,7 @@ class Compiler:
 
     def _as_nvcc(self, args: Sequence[str], error: CompileError) -> CompileError:
         """A stage's own command names temporary files, so show one that can be pasted."""
-        if error.status <= 0:
+        if not error.is_verdict:
             return error
         return CompileError([self.nvcc, *args, "-o", os.devnull], error.output, error.status)
 

@@ -1,6 +1,7 @@
 """The host compiler and the linkers, cached by what they read."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -47,15 +48,13 @@ def compile_cpp(compiler: Compiler, cmd: Sequence[str], kind: str = "host compil
     return cached(compiler, kind, compiler.key(kind, cmd), lambda output: run_tracked(compiler, cmd, output))
 
 
-def privatize(
-    compiler: Compiler, objects: Sequence[bytes], exports: Sequence[str], renames: Mapping[str, str] = {}
-) -> bytes:
-    """Joins objects into one whose only global symbols are `exports`, named as after `renames`.
+def privatize(compiler: Compiler, objects: Sequence[bytes], exports: Mapping[str, str]) -> bytes:
+    """Joins objects into one whose only global symbols are `exports`, which maps old names to new.
 
     Otherwise two candidates that define the same template would link without a word, and both run the first.
     """
-    options = [f"--keep-global-symbol={name}" for name in exports]
-    options += [f"--redefine-sym={old}={new}" for old, new in renames.items()]
+    options = [f"--keep-global-symbol={name}" for name in exports.values()]
+    options += [f"--redefine-sym={old}={new}" for old, new in exports.items() if old != new]
 
     def make(output: Path) -> tuple[str, Inputs]:
         printed = produce(["ld", "-r", "--force-group-allocation", *_write(objects, output.parent)], output)
@@ -98,16 +97,15 @@ def device_link(compiler: Compiler, args: Sequence[str], objects: Sequence[bytes
     return cached(compiler, "link", key, make)
 
 
-def symbols(compiler: Compiler, data: bytes) -> tuple[set[str], set[str]]:
-    """The global symbols that an object alone defines, and those that it needs."""
+def symbol_table(compiler: Compiler, data: bytes) -> list[tuple[str, str]]:
+    """The name and nm's letter of each symbol in an object."""
 
     def make(output: Path) -> tuple[str, Inputs]:
-        files.write(output, process.run(["nm", "--portability", "--extern-only", *_write([data], output.parent)]))
+        files.write(output, process.run(["nm", "--portability", *_write([data], output.parent)]))
         return "", frozenset()
 
     listing = cached(compiler, "symbols", compiler.key("symbols", [], files.key(data)), make).data
-    rows = [line.split()[:2] for line in listing.decode().splitlines()]
-    return {name for name, kind in rows if kind in "TDBR"}, {name for name, kind in rows if kind == "U"}
+    return re.findall(r"^(\S+) (\w)(?: |$)", listing.decode(errors="replace"), re.M)
 
 
 def _write(objects: Sequence[bytes], folder: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from pipeline import events, files, process
 from pipeline.errors import CompileError, Stopped
-from pipeline.nvcc import positions, toolchain
+from pipeline.nvcc import peaks, positions, toolchain
 from pipeline.nvcc.headers import Headers, prerequisites
 from pipeline.nvcc.plan import CICC, CUDAFE, HOST, PREPROCESS, PTXAS, VERIFY, Plan, Stage, Uncacheable
 from pipeline.store.cache import Cache
@@ -21,6 +22,10 @@ _COST = {CICC: 5, CUDAFE: 3, HOST: 3, PTXAS: 2}
 _TEXT = (".ii", ".c", ".cpp", ".gpu")
 
 
+# Is shown each stage's kind and output, and raises to stop the compile.
+Inspect = Callable[[str, bytes], None]
+
+
 class Site(Struct, frozen=True):
     """What every stage of a call shares."""
 
@@ -29,6 +34,8 @@ class Site(Struct, frozen=True):
     toolchain_id: str
     keep: Path
     base: str | None  # paths below it are keyed relative to it
+    source: str  # what the stages' peak memory is remembered under
+    inspect: Inspect | None
 
 
 def run(plan: Plan, site: Site, wanted: tuple[Stage, ...]) -> tuple[str, Inputs]:
@@ -162,7 +169,15 @@ class _Run:
 
     def _execute(self, stage: Stage, cmd: list[str]) -> str:
         try:
-            self.printed[stage] = process.run(cmd, env=self.plan.env, error=CompileError, urgency=self.urgency[stage])
+            where = self.site.cache.store, self.site.source, stage.kind
+            self.printed[stage] = process.run(
+                cmd,
+                env=self.plan.env,
+                error=CompileError,
+                urgency=self.urgency[stage],
+                needs=peaks.expected(*where),
+                on_peak=lambda peak: peaks.record(*where, peak),
+            )
         except CompileError as error:
             self.printed[stage] = error.output
             raise
@@ -172,6 +187,8 @@ class _Run:
         for number, path in enumerate(stage.writes):
             data = entry[str(number)]
             self.digests[path] = files.key(data)
+            if self.site.inspect and ("-o", path) in pairwise(stage.cmd):
+                self.site.inspect(stage.kind, data)
             if hit:
                 Path(path).write_bytes(self._local(stage, data) if path.endswith(_TEXT) else data)
         if hit:

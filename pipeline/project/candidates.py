@@ -44,8 +44,11 @@ class Candidates:
         for candidate in candidates:
             found[f"{candidate.id}/op.h"] = kernel.header(self.op, candidate)
             if kernel.is_template(self.op):
-                found[f"{candidate.id}/{self.op.source.stem}"] = self._template.render(candidate)
+                found[f"{candidate.id}/{self.op.source.stem}"] = self.source_text(candidate)
         return found
+
+    def source_text(self, candidate: Candidate) -> str:
+        return self._template.render(candidate) if kernel.is_template(self.op) else files.read_source(self.op.source)
 
     def template_inputs(self) -> Inputs:
         """What `texts` has read so far."""
@@ -71,27 +74,34 @@ class Candidates:
         return [*self.op.nvcc_flags, *(f"-I{folder}" for folder in folders)]
 
     def nvcc_args(self, candidate: Candidate, targets: Sequence[Target]) -> list[str]:
-        own = self.flags(candidate)
+        return self._args(self.source(candidate), targets, self.flags(candidate), candidate.id)
+
+    def unit_args(self, path: Path, targets: Sequence[Target], search: Sequence[str]) -> list[str]:
+        return self._args(path, targets, [*self.op.nvcc_flags, *search], "")
+
+    def _args(self, source: Path, targets: Sequence[Target], own: list[str], seed: str) -> list[str]:
         given = self.project.flags(own)
         if not flags.has([*given, *flags.hidden(given)], "-std", "--std"):
             own.append("-std=c++17")
         # 114 is "referenced but not defined". A unique symbol could not be made private.
         own += ["--diag-error=114", "-Xcompiler=-fno-gnu-unique"]
-        return self.project.nvcc_args(self.source(candidate), targets, own, candidate.id)
+        return self.project.nvcc_args(source, targets, own, seed)
 
     @property
     def is_relocatable(self) -> bool:
         return flags.is_relocatable(self.project.flags(self.op.nvcc_flags))
 
-    def compile(self, candidate: Candidate, targets: Sequence[Target], entry: str | None = None) -> Built:
-        """An object that exports only the candidate's entry point, under the name `entry` if that is given."""
+    def compile(self, candidate: Candidate, targets: Sequence[Target], suffix: str = "") -> Built:
+        """The candidate alone. See `privatize`."""
         inputs = self.write(candidate)
-        compiler = self.project.compiler
-        built = compiler.compile(self.nvcc_args(candidate, targets))
+        built = self.project.compiler.compile(self.nvcc_args(candidate, targets), source=str(self.op.source))
         objects = self._device_linked(built.data, targets) if self.is_relocatable else [built.data]
-        own = kernel.entry(self.op, candidate)
-        data = host.privatize(compiler, objects, [entry or own], {own: entry} if entry else {})
-        return Built(data, built.printed, inputs | built.inputs)
+        return Built(self.privatize(objects, [candidate], suffix), built.printed, inputs | built.inputs)
+
+    def privatize(self, objects: Sequence[bytes], members: Sequence[Candidate], suffix: str = "") -> bytes:
+        """One object that exports only the entry points of `members`, with `suffix` added to their names."""
+        entries = [kernel.entry(self.op, member) for member in members]
+        return host.privatize(self.project.compiler, objects, {entry: entry + suffix for entry in entries})
 
     def _device_linked(self, data: bytes, targets: Sequence[Target]) -> list[bytes]:
         """Candidates' kernels share names, so each is device-linked alone, with its own copy of what it calls."""

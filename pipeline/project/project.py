@@ -73,11 +73,15 @@ class Project:
         paths = list(self.plain_objects())
         if not paths:
             return []
-        homes = {name: path for path in paths for name in host.symbols(self.compiler, Path(path).read_bytes())[0]}
+
+        def symbols(data: bytes, letters: str) -> set[str]:
+            return {name for name, letter in host.symbol_table(self.compiler, data) if letter in letters}
+
+        homes = {name: path for path in paths for name in symbols(Path(path).read_bytes(), "TDBR")}
         found: dict[str, Built] = {}
         todo = list(objects)
         while todo:
-            for name in host.symbols(self.compiler, todo.pop())[1] & homes.keys():
+            for name in symbols(todo.pop(), "U") & homes.keys():
                 if homes[name] not in found:
                     found[homes[name]] = build(homes[name])
                     todo.append(found[homes[name]].data)

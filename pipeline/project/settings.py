@@ -22,6 +22,17 @@ class Settings(Struct, frozen=True):
     debug: str = "0"
     cache_dir: str = "cache"
     cache_size: str = "10G"
+    group: str = "on"
+    command_timeout: str = "3600"
+
+    @property
+    def largest_group(self) -> int:
+        word = self.group.lower()
+        return {"on": 8, "off": 1}.get(word) or _positive(word, "group", "on, off or a number of candidates")
+
+    @property
+    def timeout(self) -> int:
+        return _positive(self.command_timeout, "command_timeout", "a number of seconds")
 
     @property
     def store(self) -> Folder:
@@ -47,7 +58,15 @@ def read(command_line: Mapping[str, str], **defaults: str) -> Settings:
     for name in given.keys() & _CHOICES.keys():
         given[name] = given[name].lower()
         require_known(f"value of {name}", [given[name]], _CHOICES[name])
-    return Settings(**defaults | given)
+    settings = Settings(**defaults | given)
+    _ = settings.store, settings.largest_group, settings.timeout  # a bad value is an error now, not midway
+    return settings
+
+
+def _positive(text: str, name: str, expected: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise PipelineError(f"{name}={text}: expected {expected}")
+    return int(text)
 
 
 def _reject_near_miss(name: str) -> None:

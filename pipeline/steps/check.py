@@ -3,37 +3,51 @@
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from pipeline import files, process
+from pipeline import files
 from pipeline.codegen import conditions, cpp
 from pipeline.errors import CompileError, PipelineError
 from pipeline.model.op import Candidate, Op, label
+from pipeline.nvcc.compiler import Built
 from pipeline.project import layout
 from pipeline.project.candidates import Candidates
 from pipeline.project.project import Project
 from pipeline.steps.step import Result, Step, compiling
 from pipeline.store.inputs import Inputs, Watch, existing, merged
 
+if TYPE_CHECKING:
+    from pipeline.grouping.units import Unit, Units
+
 
 def step(project: Project, op: Op) -> Step:
     def run(stage: Path) -> Result:
+        from pipeline.grouping.units import Units
+
         watch, candidates = Watch(), Candidates(project, op)
-        found = process.parallel(lambda candidate: _check(candidates, candidate), candidates.defaults)
+        units = Units(candidates)
+        found = units.run("check", units.plan(candidates.defaults), lambda unit: _check(units, unit))
         candidates.texts(candidates.defaults)  # to learn which templates it includes
         read: dict[str, set[str]] = {}
-        for candidate, inputs in zip(candidates.defaults, found, strict=True):
-            own = _own_files(candidates.origins(inputs | candidates.template_inputs()))
-            read.setdefault(label(candidate.variant), set()).update(own)
-        digests = {variant: _code_digest(project, op, paths) for variant, paths in read.items()}
+        for unit, built in found.items():
+            own = _own_files(candidates.origins(built.inputs | candidates.template_inputs()))
+            for member in unit.members:
+                read.setdefault(label(member.variant), set()).update(own)
+        digests = {variant: _code_digest(project, op, paths) for variant, paths in sorted(read.items())}
         files.write(stage / layout.checked(op.name), msgspec.json.encode({"version": 1, "code": digests}))
-        return Result(merged(found) | watch.inputs(set().union(*read.values())))
+        return Result(merged(built.inputs for built in found.values()) | watch.inputs(set().union(*read.values())))
 
     return Step(
         run,
         lambda: (
-            compiling(project, op.nvcc_flags) | {"source": str(op.source), "architecture": list(map(str, op.targets))}
+            compiling(project, op.nvcc_flags)
+            | {
+                "source": str(op.source),
+                "group": project.settings.largest_group,
+                "architecture": list(map(str, op.targets)),
+            }
         ),
         outputs=(layout.checked(op.name),),
     )
@@ -45,21 +59,24 @@ def code_digests(op: Op) -> dict[str, str]:
     return digests
 
 
-def _check(candidates: Candidates, candidate: Candidate) -> Inputs:
-    op, source = candidates.op, str(candidates.source(candidate))
+def _check(units: "Units", unit: "Unit") -> Built:
+    candidates, op, first = units.candidates, units.op, unit.members[0]
     names = [*map(cpp.type_name, op.axes), *op.tuning.params]
-    # First the source alone: a branch that was wrongly skipped may be why it doesn't compile.
-    texts = {str(op.source): files.read_source(source)}
-    conditions.reject_constants(texts, names)
+    # First the source by itself: a branch that was wrongly skipped may be why it doesn't compile.
+    sources = [{str(op.source): text} for text in dict.fromkeys(map(candidates.source_text, unit.members))]
+    for source in sources:
+        conditions.reject_constants(source, names)
     try:
-        inputs = candidates.project.compiler.front_end(candidates.nvcc_args(candidate, candidates.defaults[candidate]))
+        built = units.front_end(unit)
     except CompileError as error:
-        raise _explained(op, candidate, error) from None
-    if str(candidates.folder(candidate) / "op.h") not in existing(inputs):
+        # A shared unit's error only leads to its members being tried alone.
+        raise _explained(op, first, error) if len(unit.members) == 1 else error from None
+    if len(unit.members) == 1 and str(candidates.folder(first) / "op.h") not in existing(built.inputs):
         raise PipelineError(f'{op.source} must include the generated "op.h", and define:\n  {cpp.signature(op)}')
-    headers = _own_files(candidates.origins(inputs)) - {source}
-    conditions.reject_constants(texts | {path: files.read_source(path) for path in sorted(headers)}, names)
-    return inputs
+    paths = sorted(_own_files(candidates.origins(built.inputs)) - {str(op.source)})
+    for source in sources:
+        conditions.reject_constants(source | {path: files.read_source(path) for path in paths}, names)
+    return built
 
 
 def _explained(op: Op, candidate: Candidate, error: CompileError) -> PipelineError:

@@ -1,9 +1,11 @@
 """Objects from plain sources, generated sources and default candidates."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pipeline import events, files, process
 from pipeline.errors import located
+from pipeline.model.archs import Target
 from pipeline.model.library import Generator, Source
 from pipeline.model.op import Candidate, Op
 from pipeline.nvcc.compiler import Built
@@ -39,22 +41,35 @@ def generator_step(project: Project, generator: Generator) -> Step:
 def op_step(project: Project, op: Op) -> Step:
     def run(stage: Path) -> Result:
         candidates = Candidates(project, op)
-
-        def build(candidate: Candidate) -> Built:
-            with located(f"{op.source} (for {candidate})"):
-                return candidates.compile(candidate, candidates.defaults[candidate])
-
-        built = process.parallel(build, candidates.defaults)
-        paths = [f"{layout.objects(op.name)}/{candidate.id}.o" for candidate in candidates.defaults]
-        return keep(stage, dict(zip(paths, built, strict=True)))
+        built = compile_candidates(candidates, candidates.defaults)
+        return keep(stage, {f"{layout.objects(op.name)}/{name}": item for name, item in built.items()})
 
     return Step(
         run,
         lambda: (
-            compiling(project, op.nvcc_flags) | {"source": str(op.source), "architecture": list(map(str, op.targets))}
+            compiling(project, op.nvcc_flags)
+            | {
+                "source": str(op.source),
+                "group": project.settings.largest_group,
+                "architecture": list(map(str, op.targets)),
+            }
         ),
         outputs=(layout.objects(op.name),),
     )
+
+
+def compile_candidates(
+    candidates: Candidates, wanted: Mapping[Candidate, Sequence[Target]], suffix: str = ""
+) -> dict[str, Built]:
+    """Objects by their file names. `suffix` is added to the names of the entry points."""
+    from pipeline.grouping.units import Unit, Units
+
+    def build(unit: Unit) -> Built:
+        with located(f"{candidates.op.source} (for {unit.members[0]})"):
+            return units.compile(unit, suffix)
+
+    units = Units(candidates)
+    return {f"{unit.id}.o": built for unit, built in units.run("compile", units.plan(wanted), build).items()}
 
 
 def keep(stage: Path, built: dict[str, Built]) -> Result:

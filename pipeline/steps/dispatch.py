@@ -18,12 +18,13 @@ from pipeline.nvcc.compiler import Built
 from pipeline.project import layout
 from pipeline.project.candidates import Candidates
 from pipeline.project.project import Project
-from pipeline.steps.compile import keep
+from pipeline.steps.compile import compile_candidates, keep
 from pipeline.steps.step import Result, Step, compiling
 from pipeline.steps.tune import conditions
 from pipeline.tune import device, results
 
 _ANY_GPU = Target(0, ptx=True)
+_TUNED = "_tuned"  # a candidate may be the default for one target and a winner for another
 
 
 def step(project: Project, op: Op) -> Step:
@@ -42,7 +43,7 @@ def step(project: Project, op: Op) -> Step:
         run,
         lambda: (
             compiling(project, op.nvcc_flags)
-            | {str(op.file): files.key(op), "name": project.library.name}
+            | {str(op.file): files.key(op), "name": project.library.name, "group": project.settings.largest_group}
             | {str(path): files.digest(path) for path in results.paths(op)}
         ),
         outputs=(folder,),
@@ -93,7 +94,7 @@ def _real_choices(candidates: Candidates) -> tuple[list[Choice], list[str]]:
                 # The space's own values, in case JSON has turned 1.0 into 1.
                 candidate = Candidate(variant, next(space.allowed(op, variant, target.sm, winner.params)))
                 is_default = target in candidates.defaults.get(candidate, ())
-                entry = kernel.entry(op, candidate) + ("" if is_default else "_tuned")
+                entry = kernel.entry(op, candidate) + ("" if is_default else _TUNED)
                 choices.append(Choice(candidate, target, entry, file.gpu, file.compute_capability, winner.sizes))
                 tuned.add(label(variant))
     if op.tuning.params and len(tuned) < len(op.variants):
@@ -105,19 +106,13 @@ def _real_choices(candidates: Candidates) -> tuple[list[Choice], list[str]]:
 
 def _real(candidates: Candidates, choices: Sequence[Choice]) -> dict[str, Built]:
     """The table, and the winners that `compile` has not built. Each is built only for the targets that it won."""
-    op = candidates.op
-    winners: dict[str, list[Choice]] = {}
+    winners: dict[Candidate, list[Target]] = {}
     for choice in choices:
-        if choice.entry != kernel.entry(op, choice.candidate):
-            winners.setdefault(choice.entry, []).append(choice)
-
-    def build(entry: str) -> Built:
-        candidate = winners[entry][0].candidate
-        with located(f"{op.source} (for {candidate}, the winner on {winners[entry][0].gpu})"):
-            return candidates.compile(candidate, sorted({choice.target for choice in winners[entry]}), entry)
-
-    built = process.parallel(build, winners)
-    return {f"{entry}.o": b for entry, b in zip(winners, built, strict=True)} | _table(candidates, choices, "real")
+        if choice.entry != kernel.entry(candidates.op, choice.candidate):
+            winners[choice.candidate] = sorted({*winners.get(choice.candidate, ()), choice.target})
+    with located(f"building the winners in {candidates.op.folder / 'tuning'}"):
+        built = compile_candidates(candidates, winners, _TUNED) if winners else {}
+    return built | _table(candidates, choices, "real")
 
 
 def _emulated(candidates: Candidates) -> dict[str, Built]:

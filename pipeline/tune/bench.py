@@ -14,6 +14,7 @@ from pipeline.codegen import kernel
 from pipeline.errors import CompileError, PipelineError
 from pipeline.model.archs import Target
 from pipeline.model.op import Candidate, Variant, Workload
+from pipeline.nvcc import peaks, plan
 from pipeline.project.candidates import Candidates
 from pipeline.project.project import own_digest
 from pipeline.store.inputs import Inputs
@@ -89,8 +90,7 @@ class Bench:
         """Builds, verifies and times what has not been already. A `final` timing is a second, separate one."""
         known = {candidate: self.recall(candidate, final) for candidate in batch}
         if unbuilt := [c for c in batch if not known[c] and c not in self._loadables]:
-            arguments = self.candidates, unbuilt, self.target, self.device.emulated, self.folder
-            for candidate, built in zip(unbuilt, _pool(self.device, None).call(builds.build, *arguments), strict=True):
+            for candidate, built in zip(unbuilt, self._build(unbuilt), strict=True):
                 if isinstance(built, CompileError):
                     self.compile_errors[candidate] = built
                 else:
@@ -112,6 +112,12 @@ class Bench:
         with self.runners.lease() as worker:
             for workload in self.op.fitting(self.op.checks, variant):
                 self._call(worker, self._trial(variant, workload), trial.check_package, package, self.model != EMULATOR)
+
+    def _build(self, batch: Sequence[Candidate]) -> list[Loadable | CompileError]:
+        store = self.candidates.project.compiler.cache.store
+        needs = max(peaks.expected(store, str(self.op.source), kind) for kind in plan.KINDS)
+        with _pool(self.device, None).lease(needs=needs) as worker:
+            return worker.call(builds.build, self.candidates, batch, self.target, self.device.emulated, self.folder)
 
     def _try(self, candidate: Candidate, final: bool) -> Outcome:
         if candidate in self.compile_errors:
@@ -148,9 +154,9 @@ class Bench:
         self, worker: Worker, what: Trial, function: Callable[..., T], *args: object, read: list[Inputs] | None = None
     ) -> T:
         try:
-            inputs = worker.call(trial.prepare, what)
-        except WorkerDied as error:
-            raise WorkerDied(f"{self.op.reference}: {error}") from None
+            inputs = worker.call(trial.prepare, what, timeout=process.timeout)
+        except (WorkerDied, WorkerTimeout) as error:
+            raise PipelineError(f"{self.op.reference}: {error}") from None
         self.inputs.add(inputs)
         if read is not None:
             read.append(inputs)

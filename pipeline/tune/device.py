@@ -84,7 +84,9 @@ def probe(compiler: Compiler, harness: bytes) -> Device:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if found:
         entries = [entry.strip() for entry in visible.split(",")] if visible else map(str, range(len(found)))
-        return Device(tuple(Gpu(*gpu, entry) for gpu, entry in zip(found, entries, strict=False)), version, emulated=emulated)
+        return Device(
+            tuple(Gpu(*gpu, entry) for gpu, entry in zip(found, entries, strict=False)), version, emulated=emulated
+        )
     if not driver:
         return Device(why_no_gpu="there is no NVIDIA driver")
     if error == _INSUFFICIENT_DRIVER:

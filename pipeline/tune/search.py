@@ -42,7 +42,7 @@ class Search:
         self._left = min(budget, len(candidates))
         self._taken: dict[int, Sequence[float] | None] = {}
         self._told: set[int] = set()
-        self._model = _Model(candidates) if len(candidates) > budget else None
+        self._model = _Model(candidates, budget) if len(candidates) > budget else None
         everything = np.arange(len(candidates))
         self._order = iter(np.random.default_rng(seed).permutation(everything) if self._model else everything)
 
@@ -50,7 +50,7 @@ class Search:
         """Counts a candidate that was chosen elsewhere, such as the default."""
         self._taken[index] = None
         self._left -= 1
-        if self._model:
+        if self._model and self._left > 0:
             self._model.add(index)
 
     def ask(self) -> int | None:
@@ -76,7 +76,7 @@ class Search:
 class _Model:
     """A Gaussian process over the ranks of the times, which a few very slow candidates can't distort."""
 
-    def __init__(self, candidates: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(self, candidates: Sequence[Mapping[str, Any]], budget: int) -> None:
         self.points: list[int] = []
         self.params = []
         for name in dict.fromkeys(name for candidate in candidates for name in candidate):
@@ -88,14 +88,12 @@ class _Model:
                 position = {repr(value): i for i, value in enumerate(values)}
                 self.params.append((np.array([position[repr(value)] for value in column]), values, ordered))
         # The rows of L⁻¹K, for the Cholesky factor L of the points' covariance. Adding a point adds a row.
-        self.rows = np.empty((16, len(candidates)))
+        self.rows = np.empty((budget, len(candidates)))
         self.variance = np.ones(len(candidates))
         self.pivots: list[float] = []
 
     def add(self, index: int) -> None:
         count = len(self.points)
-        if count == len(self.rows):
-            self.rows = np.concatenate([self.rows, np.empty_like(self.rows)])
         pivot = math.sqrt(max(self.variance[index], 0) + _NOISE)
         rows = self.rows[:count]
         self.rows[count] = (self._similarity(index) - np.einsum("i,ij->j", rows[:, index], rows)) / pivot

@@ -69,10 +69,10 @@ class Tuner:
         def work(_: int) -> None:
             while True:
                 with self._lock:
-                    index = search.ask()
-                if index is None:
+                    batch = [order[index] for index in (search.ask() for _ in range(size)) if index is not None]
+                if not batch:
                     return
-                for outcome in self.bench.evaluate([order[index]]):
+                for outcome in self.bench.evaluate(batch):
                     with self._lock:
                         self._record(outcome)
                         tell(outcome)
@@ -82,6 +82,10 @@ class Tuner:
             tell(outcome)
         # With one more thread than job slots for each GPU, builds run ahead of the timing.
         threads = process.slots.count + (self.bench.runners.size if self.bench.model != EMULATOR else 0)
+        # A batch shares a unit. It is small enough for every slot to get one, and for a model to learn between them.
+        budget, largest = self.op.tuning.budget, self.bench.candidates.project.settings.largest_group
+        share = -(-len(order) // process.slots.count) if len(order) <= budget else budget // (4 * threads)
+        size = 1 if self.bench.device.emulated else max(min(share, largest), 1)
         process.parallel(work, range(threads), threads)
 
     def _record(self, outcome: Outcome) -> None:

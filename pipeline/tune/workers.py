@@ -47,7 +47,7 @@ class Worker:
         self._group: process.Group | None = None
 
     def call(self, function: Callable[..., T], *args: object, timeout: float | None = None) -> T:
-        request = pickle.dumps((function, args))
+        request = pickle.dumps((function, args, process.timeout))
         if not self._group:
             self._start()
         self.calls += 1
@@ -122,18 +122,14 @@ class Pool:
             self._idle.put(Worker(env))
 
     @contextmanager
-    def lease(self, urgency: float = 0) -> Iterator[Worker]:
+    def lease(self, urgency: float = 0, needs: int = 0) -> Iterator[Worker]:
         """A worker, and the job slot that it runs in."""
         worker = self._idle.get()
         try:
-            with process.slots.take(urgency):
+            with process.slots.take(urgency, needs):
                 yield worker
         finally:
             self._idle.put(worker)
-
-    def call(self, function: Callable[..., T], *args: object) -> T:
-        with self.lease() as worker:
-            return worker.call(function, *args)
 
 
 def serve(descriptor: int) -> None:
@@ -153,7 +149,7 @@ def serve(descriptor: int) -> None:
         except (EOFError, ConnectionError):
             return
         try:
-            function, args = pickle.loads(request)
+            function, args, process.timeout = pickle.loads(request)
             send("result", function(*args))
         except Exception as error:
             pickled = b""

@@ -34,6 +34,7 @@ void* memset(void*, int, size_t) noexcept __asm__("kp_emulator_memset");
 #include "kp_threads.h"
 // These need the above.
 #include "kp_atomics.h"
+#include "kp_launch.h"
 #include "kp_math.h"
 #include "kp_warp.h"
 // And this needs those.

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -46,13 +46,18 @@ def write(path: Path, content: str | bytes, always: bool = False) -> None:
     data = content.encode("utf-8", "surrogateescape") if isinstance(content, str) else content
     if not always and path.is_file() and path.read_bytes() == data:
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.urandom(8).hex()}.kp-partial")
+    folder = os.path.dirname(path) or "."
+    partial = f"{folder}/.{os.urandom(8).hex()}.kp-partial"
     try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        if not os.path.isdir(folder):
+            os.makedirs(folder, exist_ok=True)
+        with open(partial, "wb") as file:
+            file.write(data)
+        os.replace(partial, path)
+    except OSError as error:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def is_partial(name: str) -> bool:

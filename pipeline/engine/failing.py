@@ -47,7 +47,7 @@ def _message(error: Exception) -> str:
     if isinstance(error, PipelineError):
         message = str(error)
     elif isinstance(error, OSError) and error.strerror:
-        message = f"{error.filename}: {error.strerror}" if error.filename else f"writing its output: {error.strerror}"
+        message = f"{error.filename or 'a file in build/'}: {error.strerror}"
     else:
         return f"this is a bug in kernel-pipeline:\n{trace}"
     return f"{message}\n{trace}" if Action.debug else message

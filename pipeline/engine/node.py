@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from inspect import Signature
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 
 class Node(Action):
+    # doit inspects each `uptodate` callable, which would otherwise take longer than calling it.
+    __signature__ = Signature()
+
     def __init__(self, run: "Run", name: str, step: Step, needs: Sequence[str], after: Sequence[str]) -> None:
         """The step depends on the outputs of the tasks that it `needs`, and only waits for those it comes `after`."""
         super().__init__()
@@ -75,8 +79,9 @@ class Node(Action):
     def perform(self) -> None:
         records = self.run.records
         ingredients = self._ingredients()
-        records.save(Record(self.name, self.owned))
-        with self.run.project.scratch.folder() as stage:
+        if self.record or self.step.workspace:
+            records.save(Record(self.name, self.owned))
+        with self.run.stage() as stage:
             try:
                 result = self.step.run(stage)
                 for output in self.step.outputs:
@@ -143,15 +148,19 @@ def remove_output(root: str) -> None:
 
 def _publish(stage: Path | None, root: str) -> None:
     """Makes `root` match its staged copy. A file that would not change is left alone."""
-    staged = {os.path.relpath(path, stage): path for path in files.below(stage / root)} if stage else {}
+    staged = {path.removeprefix(f"{stage}/"): path for path in files.below(f"{stage}/{root}")} if stage else {}
     if not staged:
         files.remove(Path(root))
     for path in set(files.below(root)) - staged.keys():
         remove_output(path)
     for path, source in staged.items():
-        if not os.path.isfile(path) or files.digest(path) != files.digest(source):
-            files.remove(Path(path)) if os.path.isdir(path) else Path(path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(source, path)
+        if os.path.isfile(path) and files.digest(path) == files.digest(source):
+            os.unlink(source)
+            continue
+        if os.path.isdir(path):
+            shutil.rmtree(path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.replace(source, path)
 
 
 def _difference(old: Ingredients, new: Ingredients) -> str | None:

@@ -1,13 +1,18 @@
 """One invocation of doit in a project."""
 
+import atexit
 import fcntl
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from pipeline import files
 from pipeline.engine.node import Node, remove_output
 from pipeline.engine.records import Record, Records
 from pipeline.project import layout
@@ -40,6 +45,17 @@ class Run:
         self.aliases |= dict.fromkeys([*node.published, *map(str, step.targets)], name)
         return {"actions": [node], "uptodate": [node], "task_dep": [*needs, *after]}
 
+    @contextmanager
+    def stage(self) -> Iterator[Path]:
+        """A folder with no files in it. Each thread reuses one, since making folders is most of a cache hit's time."""
+        path = layout.TEMPORARY / f"stage-{threading.get_ident()}"
+        try:
+            yield path
+        except BaseException:
+            for leftover in files.below(path):
+                os.unlink(leftover)
+            raise
+
     def lock(self) -> None:
         """Held until this process ends, however it ends."""
         layout.STATE.mkdir(parents=True, exist_ok=True)
@@ -54,6 +70,8 @@ class Run:
     def sweep(self, spared: Sequence[str] = ()) -> None:
         """Removes what killed runs left behind, and the outputs of tasks that no longer exist."""
         shutil.rmtree(layout.TEMPORARY, ignore_errors=True)
+        if self.settings.debug == "0":
+            atexit.register(shutil.rmtree, layout.TEMPORARY, ignore_errors=True)
         for name, record in list(self.records.by_task.items()):
             node = self.nodes.get(name)
             if name in spared or (node and node.owned == record.owned):

@@ -48,6 +48,8 @@ class Compiler:
         self.headers = Headers(cache.checker)
         self._toolchains: dict[str | None, Toolchain] = {}
         self._lock = threading.Lock()
+        self._folder = os.path.relpath(".", base) if base else os.getcwd()
+        self.environment = toolchain.environment()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Compiler, (self.named, self.cache, self.scratch, self.base)
@@ -69,9 +71,8 @@ class Compiler:
     def key(self, what: str, args: Sequence[str], *more: object) -> str:
         """Everything but the input files that decides what a command gives."""
         identity = self.toolchain(args).id
-        folder = os.path.relpath(".", self.base) if self.base else os.getcwd()
         words = self.cache.portable("\0".join(args))
-        return files.key(what, identity, words, flags.hidden(args), toolchain.environment(), folder, more)
+        return files.key(what, identity, words, flags.hidden(args), self.environment, self._folder, more)
 
     def compile(self, args: Sequence[str], inspect: Inspect | None = None, source: str = "") -> Built:
         """Runs `nvcc ARGS`, which must compile one source and name no output.

@@ -21,6 +21,8 @@ def own(args: Sequence[str]) -> Iterator[tuple[int, str]]:
 
 def split(args: Sequence[str], *names: str) -> tuple[list[str], list[str]]:
     """The values of an option that has any of `names`, and the command line without it."""
+    if not any(arg.startswith(names) for arg in args):
+        return [], list(args)
     found, taken = [], set()
     for index, arg in own(args):
         name, equals, value = arg.partition("=")
@@ -51,7 +53,8 @@ def options_files(args: Sequence[str]) -> list[str]:
 
 def hidden(args: Sequence[str]) -> list[str]:
     """The options that nvcc gets besides `args`: from the environment, and from options files."""
-    extra = shlex.split(" ".join(os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND")))
+    text = f"{os.environ.get('NVCC_PREPEND_FLAGS', '')} {os.environ.get('NVCC_APPEND_FLAGS', '')}"
+    extra = shlex.split(text) if text.strip() else []
     return extra + [word for path in options_files([*args, *extra]) for word in _read(path)]
 
 

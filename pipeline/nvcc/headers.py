@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from pipeline import process
 from pipeline.files import ABSENT
-from pipeline.store.inputs import CLOCK, PRESENT, UNKNOWN, Checker, Inputs, Snapshot, Watch, digest
+from pipeline.store.inputs import CHANGING, CLOCK, PRESENT, UNKNOWN, Checker, Inputs, Snapshot, Watch
 
 # Matches in comments and dead branches too, which costs only a needless look.
 _INCLUDE = re.compile(rb'(?:include|INCLUDE)\w*[ \t(]*(?:<([^>\n]+)>|"([^"\n]+)")')
@@ -50,16 +50,16 @@ class Headers:
         snapshots = {Snapshot.of(self._look(["."], frozenset(forced), watch))} if forced else set()
         for group in filter(None, groups):
             states = {path: watch.state(path) for path in group}
-            scans = {path: _scan(path, digest(path)) for path in group if os.path.isfile(path)}
+            scans = {path: _scan(path, state) for path, state in states.items() if state != CHANGING}
             # A name that comes from a macro shows only in the path where it was found.
-            names = {p[len(f) + 1 :] for p in group for f in folders if p.startswith(f"{f}/")}
+            names = {p[len(f) + 1 :] for p in group if p != read[0] for f in folders if p.startswith(f"{f}/")}
             names = names.union(*(scan.names for scan in scans.values()))
             probes = dict(self._look(folders, frozenset(names), watch))
             for path, scan in scans.items():
                 if scan.quoted:
                     probes |= self._look([os.path.dirname(path) or "."], scan.quoted, watch)
                 snapshots |= scan.unrepeatable
-            snapshots.add(Snapshot.of(probes | states))
+            snapshots |= {Snapshot.of(states), Snapshot.of(probes)}
         return frozenset(snapshots)
 
     def _look(self, folders: Iterable[str], names: frozenset[str], watch: Watch) -> dict[str, str]:

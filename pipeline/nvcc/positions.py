@@ -7,10 +7,10 @@ import xxhash
 
 from pipeline.nvcc.plan import CICC, HOST, PTXAS, Plan
 
-# Blank lines, markers that only correct the line number, and the numbers of all other markers.
-_LINES = re.compile(rb'\n(?:# \d+(?: "[^"\n]*"[ 34]*(?=\n))?|(?=\n))')
+# Markers that only correct the line number, and the numbers of all other markers.
+_MARKERS = re.compile(rb'\n# \d+(?: "[^"\n]*"[ 34]*(?=\n))?')
 _RAW_STRING = re.compile(rb'R"([^\s()\\"]{0,16})\(.*?\)\1"', re.S)
-_ASKS_FOR_LINE = (b"__builtin_LINE", b"__builtin_source_location")
+_ASKS_FOR_LINE = re.compile(rb"builtin_(?:LINE|source_location)")
 _PTX_FILE = re.compile(r'^(\s*\.file\s+\d+\s+)"(.*)".*$', re.M)
 
 
@@ -32,9 +32,9 @@ def matter(plan: Plan) -> bool:
 
 def digest_without_lines(preprocessed: bytes) -> str:
     """The same for two texts that differ only by moved lines, or empty if the code asks for its line."""
-    if any(word in preprocessed for word in _ASKS_FOR_LINE):
+    if _ASKS_FOR_LINE.search(preprocessed):
         return ""
-    digest = xxhash.xxh3_128(_LINES.sub(b"", preprocessed))
+    digest = xxhash.xxh3_128(b"\n".join(filter(None, _MARKERS.sub(b"", preprocessed).split(b"\n"))))
     for string in _RAW_STRING.finditer(preprocessed):
         digest.update(string[0])
     return digest.hexdigest()

@@ -39,6 +39,7 @@ def generator_step(project: Project, generator: Generator) -> Step:
 
     def run(stage: Path) -> Result:
         out, watch, read = stage / layout.generated(generator.name), Watch(), inputs()
+        files.remove(out)
         out.mkdir(parents=True)
         with located(place):
             env = {"KP_OUT": os.path.abspath(out), "KP_TARGETS": targets}

@@ -1,11 +1,12 @@
 """What a task does, and what decides whether it must."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
-from pipeline.nvcc import flags, toolchain
+from pipeline.nvcc import flags
 from pipeline.project.project import Project
 from pipeline.store.inputs import Inputs
 
@@ -29,11 +30,12 @@ class Step(Struct, frozen=True):
     targets: tuple[str | Path, ...] = ()  # files in the outputs that users can ask for by name
 
 
-def compiling(project: Project, own: Sequence[str] = ()) -> Ingredients:
+@cache
+def compiling(project: Project, own: tuple[str, ...] = ()) -> Ingredients:
     """What any step that runs a compiler depends on."""
     args = project.flags(own)
     return {
         "toolchain": project.compiler.toolchain(args).id,
         "flag": [*args, *flags.hidden(args)],
-        "environment": toolchain.environment(),
+        "environment": project.compiler.environment,
     }

@@ -73,11 +73,10 @@ class Watch:
             time.sleep(0.001)
 
     def state(self, path: str, found: str | None = None) -> str:
-        found = found or digest(path)
-        try:
-            changed = os.stat(path).st_ctime_ns
-        except OSError:
+        stamp, found = (files.stamp(path), found) if found else _stamp_and_digest(path)
+        if stamp == ABSENT:
             return CHANGING
+        changed = _ctime(stamp)
         # Some file systems keep whole seconds only.
         return CHANGING if changed + (changed % _SECOND == 0) * _SECOND > self._since else found
 
@@ -88,17 +87,22 @@ class Watch:
 _digests: dict[str, tuple[str, str]] = {}
 
 
-def digest(path: str) -> str:
-    """`files.digest`, without reading a file again that can't have changed."""
-    now, stamp = time.clock_gettime_ns(_COARSE_CLOCK), files.stamp(path)
+def _stamp_and_digest(path: str) -> tuple[str, str]:
+    """Doesn't read a file again that can't have changed."""
     known = _digests.get(path)
-    if known and known[0] == stamp:
-        return known[1]
+    if known and known[0] == files.stamp(path):
+        return known
+    now = time.clock_gettime_ns(_COARSE_CLOCK)
     found = files.digest(path)
+    stamp = files.stamp(path)  # afterwards, so that it shows an edit during the read
     # A file that was just written could be written again and keep its stamp.
-    if stamp != ABSENT and int(stamp.rpartition(":")[2]) < now - _SECOND:
+    if stamp != ABSENT and _ctime(stamp) < now - _SECOND:
         _digests[path] = stamp, found
-    return found
+    return stamp, found
+
+
+def _ctime(stamp: str) -> int:
+    return int(stamp.rpartition(":")[2])
 
 
 class Checker:
@@ -140,7 +144,7 @@ class Checker:
             if (name in self.listing(folder)) == (state == PRESENT):
                 return None
             return f"{path} {'appeared' if state == ABSENT else 'is gone'}"
-        now = mtime(path) if state.startswith(MTIME) else digest(path)
+        now = mtime(path) if state.startswith(MTIME) else files.digest(path)
         return None if now == state else f"{path} {'is gone' if now == ABSENT else 'changed'}"
 
 

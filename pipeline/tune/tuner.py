@@ -9,6 +9,7 @@ import msgspec
 from pipeline import files, process
 from pipeline.model import space
 from pipeline.model.op import Candidate, Params, Variant, Workload
+from pipeline.model.shapes import cdiv
 from pipeline.tune.bench import EMULATOR, Bench
 from pipeline.tune.outcome import Outcome
 from pipeline.tune.search import Search
@@ -82,10 +83,8 @@ class Tuner:
             tell(outcome)
         # With one more thread than job slots for each GPU, builds run ahead of the timing.
         threads = process.slots.count + (self.bench.runners.size if self.bench.model != EMULATOR else 0)
-        # A batch shares a unit. It is small enough for every slot to get one, and for a model to learn between them.
-        budget, largest = self.op.tuning.budget, self.bench.candidates.project.settings.largest_group
-        share = -(-len(order) // process.slots.count) if len(order) <= budget else budget // (4 * threads)
-        size = 1 if self.bench.device.emulated else max(min(share, largest), 1)
+        largest = 1 if self.bench.device.emulated else self.bench.candidates.project.settings.largest_group
+        size = batch_size(len(order), self.op.tuning.budget, largest, process.slots.count)
         process.parallel(work, range(threads), threads)
 
     def _record(self, outcome: Outcome) -> None:
@@ -125,6 +124,14 @@ class Tuner:
                     winners.append(Winner(workload, outcome.candidate, timing.ms, passed[0].timings[i].ms))
                     break
         return winners
+
+
+def batch_size(candidates: int, budget: int, largest: int, jobs: int) -> int:
+    """A batch shares a unit. Every job gets as many as the others, and a model gets to learn between them."""
+    if candidates > budget:
+        return max(min(budget // (6 * jobs), largest), 1)
+    rounds = cdiv(candidates, largest * jobs)
+    return cdiv(candidates, rounds * jobs)
 
 
 def _sample(candidates: Iterable[Candidate]) -> list[Candidate]:

@@ -1,0 +1,90 @@
+"""Shared units beside one nvcc call for each candidate. ninja must be on PATH."""
+
+import os
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import CORPUS, JOBS, Ninja, Ours, header, preamble, real_nvcc, row, timed, verdict, write
+
+from pipeline import process
+from pipeline.model.op import Candidate
+from pipeline.project.candidates import Candidates
+from pipeline.project.project import Project
+from pipeline.project.settings import Settings
+from pipeline.tune import builds, tuner
+from pipeline.tune.workers import Pool
+
+SIZES = list(range(1, 25))
+
+AS_VARIANTS = f"""schema = "op(Tensor x, int SIZE) -> Tensor"
+variants = {{ dtype = ["float16"], SIZE = {SIZES} }}
+"""
+AS_PARAMS = f"""schema = "op(Tensor x) -> Tensor"
+variants = {{ dtype = ["float16"] }}
+tune = {{ params = {{ SIZE = {SIZES} }} }}
+"""
+METHOD = """
+void Kernels::op(kp::Tensor<const __half> x, kp::Tensor<__half> out, cudaStream_t stream) {
+  launch(x.data(), out.data(), x.numel(), stream);
+}
+"""
+
+
+def projects(work, nvcc, kind, table):
+    """The same kernels as an op, and as one plain file for each size."""
+    ours, plain = Ours(work / "ours", nvcc), Ninja(work / "plain", nvcc)
+    body = (CORPUS / f"{kind}.cuh").read_text()
+    rest = 'source = "k.cu"\nchecks = [{ n = 1 }]\nshapes = { x = ["n"], out = ["n"] }\n'
+    write(ours.folder / "kernels/op/op.toml", table + rest)
+    write(ours.folder / "kernels/op/reference.py", "")
+    write(ours.folder / "kernels/op/k.cu", f'{preamble(kind)}#include "op.h"\n{body}{METHOD}')
+    for size in SIZES:
+        write(plain.folder / f"kernels/src/{size}.cu", f"{preamble(kind)}constexpr int SIZE = {size};\n{body}")
+    for tool in (ours, plain):
+        write(tool.folder / "kernels/common.cuh", (CORPUS / "common.cuh").read_text())
+    ours.configure(["sm_90"], sources=None)
+    plain.configure(["sm_90"])
+    return ours, plain
+
+
+def tuning(work, nvcc):
+    """What the tuner's workers do before a GPU is needed, in the batches that it would use."""
+    ours, plain = projects(work, nvcc, "small", AS_PARAMS)
+    ours.build("codegen")
+
+    def build_alone(size):
+        flags = ["-gencode=arch=compute_90,code=sm_90", "-Xcompiler=-fPIC", "-Ikernels"]
+        timed([nvcc, *flags, "-c", f"kernels/src/{size}.cu", "-o", f"{size}.o"], plain.folder)
+        timed([nvcc, "-shared", "--no-device-link", f"{size}.o", "-o", f"{size}.so"], plain.folder)
+
+    def build_batch(batch):
+        with pool.lease() as worker:
+            built = worker.call(builds.build, candidates, batch, candidates.op.targets[0], False, Path("libraries"))
+        assert all(isinstance(result, builds.Loadable) for result in built)
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(int(JOBS)) as threads:
+        list(threads.map(build_alone, SIZES))
+    middle = time.perf_counter()
+    os.chdir(ours.folder)
+    project, pool = Project(Settings(nvcc=nvcc), list), Pool([{}] * int(JOBS))
+    candidates = Candidates(project, project.library.ops[0])
+    every = [Candidate({"dtype": "float16"}, {"SIZE": size}) for size in SIZES]
+    size = tuner.batch_size(len(every), 100, project.settings.largest_group, int(JOBS))
+    process.parallel(build_batch, [every[i : i + size] for i in range(0, len(every), size)], int(JOBS))
+    rates = [60 * len(SIZES) / seconds for seconds in (middle - start, time.perf_counter() - middle)]
+    header("Candidates built a minute", "One nvcc call and one link each", Ours.name, "Ratio")
+    row("Small kernels", *map(round, rates), f"{rates[1] / rates[0]:.1f}x; target at least 3x")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        nvcc = real_nvcc(Path(folder))
+        header("Cold `doit compile`, 24 variants", "Ninja and nvcc", Ours.name, "Ratio")
+        for kind, name, target in [("small", "Small", 0.35), ("cub", "CUB", 0.3), ("unrolled", "Unrolled", 0.8)]:
+            ours, plain = (tool.build() for tool in projects(Path(folder) / kind, nvcc, kind, AS_VARIANTS))
+            row(name, plain, ours, verdict(ours / plain, target, "nvcc"))
+        print()
+        tuning(Path(folder) / "tuning", nvcc)

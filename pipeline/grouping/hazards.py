@@ -2,14 +2,16 @@
 
 import os
 import re
+import threading
 from collections.abc import Collection
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
 from pipeline import files
-from pipeline.grouping import scope
+from pipeline.grouping.scope import Scope, declared
 from pipeline.grouping.text import NAMESPACE, Inseparable, named_in
+from pipeline.model.names import KEYWORDS
 from pipeline.nvcc import plan
 
 _OWN_NAMES = {"Kernels", "kp_call"}
@@ -52,34 +54,26 @@ def _check_names(text: str) -> None:
         namespace, _, code = body.partition("{")
         if pragma := re.search(r"\n#pragma (?!unroll|nv_exec|hd_warning|nv_diag|GCC diagnostic|diag)(.*)", code):
             raise Inseparable(f'it has a #pragma {pragma[1]} below "op.h"', named_in(namespace))
-        used: set[str] = set()
-        while (found := scope.outline(code, used))[1] - used:
-            used |= found[1]
-        taken = _global_names(preamble, frozenset(used))
-        for name, tokens in scope.declared(found[0]):
+        own = Scope(code)
+        with _lock:
+            outer = _preamble_scope(preamble, own.used)
+        for name, tokens in declared(own.outline):
             if name in _OWN_NAMES or name.startswith("kp_entry_"):
                 continue
             if name == "operator" or '"' in tokens:
                 raise Inseparable('it declares an operator or something extern "C" below "op.h"', named_in(namespace))
-            if name in taken:
+            if outer.has(name):
                 raise Inseparable(f"its '{name}' would hide the global '{name}'", named_in(namespace))
             # The preamble's templates can find a later global function through an argument of a global type.
             is_function = (name, "(") in pairwise(tokens) and "global" not in tokens
-            may_be_found = is_function and ("scalar_t" in tokens or not taken.isdisjoint(tokens))
-            if may_be_found and _is_called(preamble, name):
+            types = (token for token in tokens if token.isidentifier() and token not in KEYWORDS)
+            if is_function and outer.calls(name) and ("scalar_t" in tokens or any(map(outer.has, types))):
                 raise Inseparable(f"its preamble may call its '{name}'", named_in(namespace))
 
 
-@lru_cache(4)
-def _global_names(preamble: str, used: frozenset[str]) -> frozenset[str]:
-    while (found := scope.outline(preamble, used))[1] - used:
-        used |= found[1]
-    return frozenset(name for name, _ in scope.declared(found[0]))
-
-
-@lru_cache(64)
-def _is_called(preamble: str, name: str) -> bool:
-    return bool(re.search(rf"{name}(?<![\w.:]{name})(?<!->{name})\s*\(", preamble))
+# An op's units share a preamble for each architecture. The lock keeps two from scanning it at once.
+_preamble_scope = lru_cache(8)(Scope)
+_lock = threading.Lock()
 
 
 def _check_ptx(ptx: str) -> None:

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Collection, Iterator
+from functools import cache
 
-_BRACE = re.compile(
-    r"""[{}]|\n\#.*|R"([^\s()\\"]{0,16})\((?s:.*?)\)\1"|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'(?:\\.[^'\n]*|[^'\\\n])'"""
-)
+# A preamble runs to megabytes, so each pattern that scans it starts with a literal, which `re` finds quickly.
+_DIRECTIVE = re.compile(r"\n#.*")
+_RAW_STRING = re.compile(r'R"([^\s()\\"]{0,16})\(.*?\)\1"', re.S)
+_BRACE_OR_LITERAL = re.compile(r"""\{|\}|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'(?:\\.[^'\n]*|[^'\\\n])'""")
 _OPENS_SCOPE = re.compile(
     r'(?:\bextern\s*"C\+*"|\benum(?!\s+(?:class|struct)\b)[\w\s:]*'
     r"|(\binline\s+)?\bnamespace\b\s*([\w:]*)\s*(?:__attribute__\s*\(\(.*\)\))?)\s*$"
 )
-_USED_NAMESPACE = re.compile(r"\busing\s+namespace\s+([\w:\s]+);|\bnamespace\s+\w+\s*=([\w:\s]+);")
+_USING = re.compile(r"using\s+namespace\s+([\w:\s]+);")
+_ALIAS = re.compile(r"namespace\s+(\w+)\s*=([\w:\s]+);")
 _WRAPPED_NAME = re.compile(r"\(\s*[*&]*\s*(\w+)\s*\)(?=\s*[(\[])")
 _TOKEN = re.compile(r"\w+|::|->|\S")
 _NOT_NAMES = {
@@ -19,23 +22,50 @@ _NOT_NAMES = {
 }
 
 
-def outline(text: str, opened: Collection[str] = ()) -> tuple[str, set[str]]:
-    """The text whose names are visible globally, without what is in other braces; and the namespaces that it uses."""
+class Scope:
+    """The part of a text whose names are visible globally: all but what is inside other braces."""
+
+    def __init__(self, text: str, used: frozenset[str] = frozenset()) -> None:
+        """`used` are namespaces that a using-directive elsewhere opens."""
+        code = _RAW_STRING.sub('""', _DIRECTIVE.sub("", text))
+        self.used: frozenset[str] = used
+        while True:
+            self.outline = _outline(code, self.used)
+            found = set(self.used).union(*(re.findall(r"\w+", name) for name in _USING.findall(self.outline)))
+            found.update(*(re.findall(r"\w+", real) for alias, real in _ALIAS.findall(self.outline) if alias in found))
+            if found == self.used:
+                break
+            self.used = frozenset(found)
+        self.has = cache(self._has)
+        self.calls = cache(lambda name: bool(re.search(rf"{name}(?<![\w.:]{name})(?<!->{name})\s*\(", code)))
+
+    def _has(self, name: str) -> bool:
+        for match in re.finditer(rf"{name}(?<!\w{name})\b", self.outline):
+            start = max(self.outline.rfind(end, 0, match.start()) for end in ";}") + 1
+            statement = re.split("[;}]", self.outline[start : match.end() + 2000], maxsplit=1)[0]
+            if any(name == found for found, _ in declared(f"{statement};")):
+                return True
+        return False
+
+
+def _outline(code: str, opened: Collection[str]) -> str:
     pieces: list[str] = []
     position, hidden = 0, 0
-    for match in _BRACE.finditer(text):
+    for match in _BRACE_OR_LITERAL.finditer(code):
         token = match[0]
         if hidden:
             hidden += (token == "{") - (token == "}")
         else:
-            pieces.append(text[position : match.start()])
+            pieces.append(code[position : match.start()])
             if token == "{":
-                scope = _OPENS_SCOPE.search("".join(pieces[-6:])[-300:].rpartition(";")[2])
+                head = "".join(pieces[-5:]).rpartition(";")[2].rpartition("}")[2]
+                scope = ("namespace" in head or "extern" in head or "enum" in head) and _OPENS_SCOPE.search(head)
                 hidden = not scope or bool(scope[2] and not scope[1] and scope[2].partition(":")[0] not in opened)
-            pieces.append("{}" if hidden else ";" if token in "{}" else token if token.startswith('"C') else " ")
+                pieces.append("{}" if hidden else ";")
+            else:
+                pieces.append(";" if token == "}" else token if token.startswith('"C') else " ")
         position = match.end()
-    found = "".join(pieces) + text[position:]
-    return found, {name for use in _USED_NAMESPACE.findall(found) for name in re.findall(r"\w+", "".join(use))}
+    return "".join(pieces) + code[position:]
 
 
 def declared(outlined: str) -> Iterator[tuple[str, list[str]]]:
@@ -46,7 +76,8 @@ def declared(outlined: str) -> Iterator[tuple[str, list[str]]]:
     skipping = ""  # the token that began an initializer, a base list or a trailing return type
     for i, token in enumerate(tokens):
         if not parens and token in (";", "}"):
-            yield from ((name, tokens[start:i]) for name in names)
+            # A block of extern "C" has no name of its own.
+            yield from ((name, tokens[start:i]) for name in names or ['"'][: tokens[start:i].count('"')])
             start, angles, names, skipping = i + 1, 0, [], ""
         elif token in "()[]":
             parens += 1 if token in "([" else -1

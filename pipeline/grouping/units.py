@@ -63,10 +63,11 @@ class Units:
             except Inseparable as inseparable:
                 self._explain([candidate], inseparable.reason)
             alone.append(Unit((candidate,), tuple(targets)))
+        # Any but the smallest op gets several units, so that one core isn't left with all of it.
         shared = [
             Unit(tuple(part), targets)
             for (_, targets), members in alike.items()
-            for part in ([members] if whole else _by_prefix(members, largest))
+            for part in ([members] if whole else _by_prefix(members, min(largest, max(3, len(members) * 2 // 3))))
         ]
         return sorted(shared + alone, key=lambda unit: -len(unit.members))
 

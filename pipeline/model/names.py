@@ -14,14 +14,14 @@ _CPP_KEYWORDS = """
     template this thread_local throw true typedef typeid typename union unsigned using virtual void
     volatile wchar_t xor xor_eq
 """
-_KEYWORDS = {*_CPP_KEYWORDS.split(), *keyword.kwlist}
+KEYWORDS = {*_CPP_KEYWORDS.split(), *keyword.kwlist}
 _OURS = {"stream", "scalar_t", "Kernels", "kp", "cdiv"}
 
 
 def check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise PipelineError(f"'{name}' can't be a name: start with a letter, then use letters, digits and _")
-    if name in _KEYWORDS:
+    if name in KEYWORDS:
         raise PipelineError(f"'{name}' can't be a name: it is a keyword in C++ or Python")
     if name in _OURS:
         raise PipelineError(f"'{name}' can't be a name: the generated code uses it")

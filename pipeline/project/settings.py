@@ -28,7 +28,7 @@ class Settings(Struct, frozen=True):
     @property
     def largest_group(self) -> int:
         word = self.group.lower()
-        return {"on": 8, "off": 1}.get(word) or _positive(word, "group", "on, off or a number of candidates")
+        return {"on": 12, "off": 1}.get(word) or _positive(word, "group", "on, off or a number of candidates")
 
     @property
     def timeout(self) -> int:

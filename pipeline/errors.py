@@ -34,8 +34,9 @@ class CompileError(CommandError):
 
     @property
     def is_verdict(self) -> bool:
-        """False if the compiler was killed or misbehaved, which says nothing about the code."""
-        return 0 < self.status < 128 + signal.SIGKILL or self.status == 255
+        """False if the compiler was killed or could not work, which says nothing about the code."""
+        rejected = 0 < self.status < 128 + signal.SIGKILL or self.status == 255
+        return rejected and "No space left on device" not in self.output
 
 
 class Stopped(Exception):

@@ -1,5 +1,6 @@
 """Hashing files, and writing them so that a kill never leaves half of one."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -58,6 +59,12 @@ def write(path: Path, content: str | bytes, always: bool = False) -> None:
         with suppress(OSError):
             os.unlink(partial)
         raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def require_space(folder: Path) -> None:
+    """Not every tool notices that its output was cut short, and that must never reach the cache."""
+    if not os.statvfs(folder).f_bavail:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
 def is_partial(name: str) -> bool:

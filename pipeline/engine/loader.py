@@ -63,6 +63,9 @@ class _Loader:
         self.run = run
         self.inner = command.loader
         self.reporter = Reporter(run)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._interrupted)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
@@ -80,9 +83,6 @@ class _Loader:
     def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Any]:
         run, name = self.run, cmd.get_name()
         with _as_doit_error():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                if signal.getsignal(number) != signal.SIG_IGN:
-                    signal.signal(number, self._interrupted)
             helping = name == "run" and helpers.asked_for(pos_args, self.inner.namespace)
             if name == "run":
                 self._prepare_to_run()

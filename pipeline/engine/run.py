@@ -15,6 +15,7 @@ from typing import Any
 from pipeline import files
 from pipeline.engine.node import Node, remove_output
 from pipeline.engine.records import Record, Records
+from pipeline.model.library import KERNELS
 from pipeline.project import layout
 from pipeline.project.project import Project
 from pipeline.project.settings import Settings
@@ -69,7 +70,13 @@ class Run:
 
     def sweep(self, spared: Sequence[str] = ()) -> None:
         """Removes what killed runs left behind, and the outputs of tasks that no longer exist."""
-        shutil.rmtree(layout.TEMPORARY, ignore_errors=True)
+        if layout.TEMPORARY.exists():  # a run that ends well removes it
+            shutil.rmtree(layout.TEMPORARY, ignore_errors=True)
+            self.settings.store.sweep()
+            for folder in (layout.BUILD, *KERNELS.glob("*/tuning")):
+                for path in filter(files.is_partial, files.below(folder)):
+                    os.unlink(path)
+        layout.TEMPORARY.mkdir(exist_ok=True)
         if self.settings.debug == "0":
             atexit.register(shutil.rmtree, layout.TEMPORARY, ignore_errors=True)
         for name, record in list(self.records.by_task.items()):

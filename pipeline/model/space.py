@@ -34,10 +34,8 @@ def allowed(op: Op, variant: Variant, sm: int, fixed: Mapping[str, object] = {})
 
 
 def contains(op: Op, candidate: Candidate, sm: int) -> bool:
-    return (
-        candidate.variant in op.variants
-        and candidate.params.keys() == op.tuning.params.keys()
-        and any(True for _ in allowed(op, candidate.variant, sm, candidate.params))
+    return candidate.params.keys() == op.tuning.params.keys() and any(
+        True for _ in allowed(op, candidate.variant, sm, candidate.params)
     )
 
 

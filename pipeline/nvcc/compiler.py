@@ -1,6 +1,7 @@
 """nvcc behind the cache: the whole object if it can, else stage by stage."""
 
 import os
+import re
 import threading
 from collections.abc import Sequence
 from functools import cached_property
@@ -144,14 +145,14 @@ class Compiler:
         serial = flags.split(args, "-t", "--threads")[1]
         cmd = [self.nvcc, *serial, "-o", str(output), "--dryrun", "--keep", "--keep-dir", str(keep)]
         try:
-            dryrun = process.run(cmd, error=CompileError, urgency=100)
+            dryrun = process.run(cmd, env={"TMPDIR": str(keep.parent)}, error=CompileError, urgency=100)
         except CompileError as error:
             raise self._as_nvcc(args, error) from None
         if not self.base:
             return dryrun
-        # The module id is a hash of this path.
-        option = '--orig_src_path_name "'
-        return dryrun.replace(f"{option}{self.base}/", option)
+        # The module id is a hash of the second path, which nvcc has made absolute.
+        paths = r'(--orig_src_file_name "([^/"][^"]*)" --orig_src_path_name ").*?(" +--)'
+        return re.sub(paths, lambda m: m[1] + os.path.normpath(os.path.join(self._folder, m[2])) + m[3], dryrun)
 
     def _site(self, args: Sequence[str], keep: Path, inspect: Inspect | None, source: str = "") -> Site:
         source = source or next((arg for arg in args if arg.endswith((".cu", ".cpp"))), "")
@@ -177,7 +178,7 @@ class Compiler:
             # With --keep, the object holds no random file name.
             kept = [] if flags.has(args, "-keep-dir", "--keep-dir") else ["--keep", "--keep-dir", str(keep)]
             cmd = [self.nvcc, *args, *kept, "-o", str(output), "-MD", "-MT", "x", "-MF", str(rules)]
-            printed = process.run(cmd, error=CompileError)
+            printed = process.run(cmd, env={"TMPDIR": str(keep)}, error=CompileError)
             if not output.is_file():
                 raise CompileError(cmd, f"{printed}nvcc did not write {output}", 0)
             return Built(output.read_bytes(), printed, self._plain_inputs(args, rules, watch))

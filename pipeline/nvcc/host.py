@@ -31,7 +31,8 @@ def cached(compiler: Compiler, kind: str, key: str, make: Make) -> Built:
 
 def produce(cmd: Sequence[str | Path], output: Path) -> str:
     """Runs a tool that must write `output`."""
-    printed = process.run([*cmd, "-o", output], error=CompileError)
+    printed = process.run([*cmd, "-o", output], env={"TMPDIR": str(output.parent)}, error=CompileError)
+    files.require_space(output.parent)
     if not (output.is_file() and output.stat().st_size):
         raise CompileError([*map(str, cmd), "-o", str(output)], f"{printed}it did not write {output}", 0)
     return printed

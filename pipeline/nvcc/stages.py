@@ -155,6 +155,7 @@ class _Run:
         if stage.kind in (HOST, PREPROCESS) and self.positions_matter and self.site.base:
             extra += (f"-fdebug-prefix-map={self.site.base}=.", "-fno-working-directory")
         printed = self._execute(stage, [*stage.cmd, *extra])
+        files.require_space(self.site.keep)
         entry = {"printed": self._portable(stage, os.fsencode(printed))}
         for number, path in enumerate(stage.writes):
             Path(path).touch()  # some are named but never written, and nothing reads those
@@ -172,7 +173,7 @@ class _Run:
             where = self.site.cache.store, self.site.source, stage.kind
             self.printed[stage] = process.run(
                 cmd,
-                env=self.plan.env,
+                env=self.plan.env | {"TMPDIR": str(self.site.keep.parent)},
                 error=CompileError,
                 urgency=self.urgency[stage],
                 needs=peaks.expected(*where),

@@ -43,9 +43,11 @@ class Project:
         return [*library.nvcc_flags, *own, *(f"-I{folder}" for folder in folders)]
 
     def nvcc_args(self, source: str | Path, targets: Sequence[Target], own: Sequence[str], seed: str = "") -> list[str]:
-        if any(character in str(source) for character in '$,"`\\'):
-            raise PipelineError(f"nvcc can't take the path {source}: rename it without $ , \" ` or \\")
         args = self.flags(own)
+        for path in (str(source), *flags.values(args, "-I")):
+            # nvcc splits paths at commas, and hands them to a shell in double quotes.
+            if any(character in path for character in '$,"`\\\n') and f"-I{path}" not in self.library.nvcc_flags:
+                raise PipelineError(f"nvcc can't take the path {path}: rename it without $ , \" ` \\ or a line break")
         toolchain = self.compiler.toolchain(args)
         for target in targets:
             if f"sm_{target.sm}" not in toolchain.codes:

@@ -75,10 +75,9 @@ def _real_choices(candidates: Candidates) -> tuple[list[Choice], list[str]]:
         if not target:
             notes.append(f"unused: {path}, since {op.name} is not built for sm_{file.compute_capability}")
             continue
-        for variant in op.variants:
-            if not (recorded := file.find(variant)):
-                continue
-            then, now = (recorded.conditions, conditions(candidates.project, op, variant, recorded.conditions.driver))
+        today = conditions(candidates.project, op)
+        for variant, recorded in file.matching(op.variants):
+            then, now = recorded.conditions, today[label(variant)]
             causes = {
                 "the kernel": then.code != now.code,
                 "[tune]": then.space != now.space,

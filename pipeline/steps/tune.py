@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pipeline import files, process
 from pipeline.model import archs
-from pipeline.model.op import Op, Variant, label
+from pipeline.model.op import Op, label
 from pipeline.project import layout
 from pipeline.project.candidates import Candidates
 from pipeline.project.project import Project
@@ -48,9 +48,10 @@ def benches(candidates: Candidates, folder: Path) -> Iterator["Bench"]:
             yield Bench(candidates, found, model, target, folder)
 
 
-def conditions(project: Project, op: Op, variant: Variant, driver: str) -> Conditions:
-    nvcc = project.compiler.toolchain(project.flags(op.nvcc_flags)).version
-    return Conditions(code_digests(op)[label(variant)], results.space_digest(op, variant), nvcc, driver)
+def conditions(project: Project, op: Op, driver: str = "") -> dict[str, Conditions]:
+    """What each variant would be measured under today, by its label."""
+    nvcc, code = project.compiler.toolchain(project.flags(op.nvcc_flags)).version, code_digests(op)
+    return {label(v): Conditions(code[label(v)], results.space_digest(op, v), nvcc, driver) for v in op.variants}
 
 
 def _tune(where: list["Bench"], log: Path, op: Op) -> Result:
@@ -58,9 +59,12 @@ def _tune(where: list["Bench"], log: Path, op: Op) -> Result:
     from pipeline.tune.tuner import Tuner
 
     tuners = [Tuner(bench, variant) for variant in op.variants for bench in where]
+    today = conditions(where[0].candidates.project, op, where[0].device.driver) if where else {}
     best: list[t4.Best] = []
     try:
-        for tuner, winners in zip(tuners, process.parallel(_run, tuners), strict=True):
+        for tuner, winners in zip(
+            tuners, process.parallel(lambda t: _run(t, today[label(t.variant)]), tuners), strict=True
+        ):
             best += [t4.Best(tuner.bench.model, winner.candidate, winner.workload) for winner in winners]
     finally:
         rows = [
@@ -85,14 +89,12 @@ def _tune(where: list["Bench"], log: Path, op: Op) -> Result:
 _file_lock = threading.Lock()
 
 
-def _run(tuner: "Tuner") -> list["Winner"]:
+def _run(tuner: "Tuner", now: Conditions) -> list["Winner"]:
     bench, op, variant = tuner.bench, tuner.op, tuner.variant
     if not bench.device.gpus:
         return tuner.run()
     path = results.path_for(op, bench.model)
-    now = conditions(bench.candidates.project, op, variant, bench.device.driver)
-    recorded = results.read(path).find(variant) if path.exists() else None
-    if recorded and recorded.conditions == now:
+    if path.exists() and any(recorded.conditions == now for _, recorded in results.read(path).matching([variant])):
         tuner.resume()  # only so that the log has what was measured
         return []
     if winners := tuner.run():

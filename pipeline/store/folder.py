@@ -76,6 +76,8 @@ class Folder(msgspec.Struct, frozen=True):
             # Without O_CREAT: a ledger that is missing has to be counted afresh.
             with suppress(FileNotFoundError), open(os.open(self._ledger, os.O_WRONLY | os.O_APPEND), "ab") as ledger:
                 ledger.write(bytes(_blocks(len(data))))
+        except FileNotFoundError:
+            pass  # another process has swept the cache
         except OSError:
             events.emit(events.Warn(f"the cache {self.root} can't be written, or its disk is full; going on without"))
         self.trim()
@@ -92,6 +94,13 @@ class Folder(msgspec.Struct, frozen=True):
                     elif files.is_partial(file.name) and stat.st_mtime < time.time() - _ABANDONED:
                         found.append((0, _blocks(stat.st_size) * _BLOCK, file.path))
         return found
+
+    def sweep(self) -> None:
+        """Removes what killed writers left. A live one only loses the entry that it was writing."""
+        for path in files.below(self.root / VERSION):
+            if files.is_partial(path):
+                with suppress(OSError):
+                    os.unlink(path)
 
     def trim(self) -> None:
         """Holds the limit. It costs one stat unless something has to go."""

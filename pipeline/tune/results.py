@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +49,9 @@ class Results(msgspec.Struct, frozen=True):
     compute_capability: int
     variants: tuple[RecordedVariant, ...] = ()
 
-    def find(self, variant: Variant) -> RecordedVariant | None:
-        return next((recorded for recorded in self.variants if recorded.variant == variant), None)
+    def matching(self, variants: Iterable[Variant]) -> Iterator[tuple[Variant, RecordedVariant]]:
+        known = {frozenset(recorded.variant.items()): recorded for recorded in self.variants}
+        return ((variant, known[key]) for variant in variants if (key := frozenset(variant.items())) in known)
 
 
 def paths(op: Op) -> list[Path]:

@@ -1,6 +1,8 @@
 """What the lower layers tell the terminal without knowing of it. Workers forward these to their parent."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from msgspec import Struct
@@ -37,7 +39,17 @@ class Tried(Struct, frozen=True):
     reused: bool
 
 
-Event = Detail | Output | Warn | Stage | Tried
+class Span(Struct, frozen=True):
+    """Something that took time. Times are the wall clock's, which workers share."""
+
+    category: Literal["task", "stage", "candidate"]
+    name: str
+    detail: str
+    start: float
+    end: float
+
+
+Event = Span | Detail | Output | Warn | Stage | Tried
 
 listeners: list[Callable[[Event], None]] = []
 
@@ -50,3 +62,12 @@ def emit(event: Event) -> None:
 def show(output: str) -> None:
     if output.strip():
         emit(Output(output.rstrip()))
+
+
+@contextmanager
+def span(category: Literal["task", "stage", "candidate"], name: str, detail: str = "") -> Iterator[None]:
+    start = time.time()
+    try:
+        yield
+    finally:
+        emit(Span(category, name, detail, start, time.time()))

@@ -136,11 +136,12 @@ def run(
     urgency: float = 0,
     needs: int = 0,
     on_peak: Callable[[int], None] = lambda _: None,
+    title: tuple[str, str] | None = None,
 ) -> str:
     """Runs `cmd` in a job slot with `needs` bytes, and returns all that it printed. A failure raises `error`."""
     words = [str(word) for word in cmd]
     group = current.get()
-    with slots.take(urgency, needs):
+    with slots.take(urgency, needs), events.span("stage", *(title or (os.path.basename(words[0]), ""))):
         child = group.start(words, cwd, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         output, hung = _read(child, group)
         _, status, usage = os.wait4(child.pid, 0)

@@ -7,6 +7,7 @@ which of their files it reads, if any, is found out by running it.
 """
 
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 from pipeline.engine import helpers, loader
@@ -14,21 +15,28 @@ from pipeline.engine.disabling import skipped_task
 from pipeline.engine.loader import current_run
 from pipeline.model.library import Library, Source
 from pipeline.nvcc.flags import is_relocatable
-from pipeline.steps import check, codegen, compile, device, dispatch, link, tune, verify
+from pipeline.steps import check, codegen, compile, device, dispatch, editor, link, tune, verify, wheel
 from pipeline.steps.step import Step
 from pipeline.store import counters
 
 __all__ = [
     "task__device",
+    "task__editor",
     "task_cache_clear",
     "task_cache_stats",
     "task_check",
     "task_codegen",
     "task_compile",
     "task_dispatch",
+    "task_doctor",
+    "task_graph",
     "task_link",
+    "task_report",
     "task_tune",
     "task_verify",
+    "task_watch",
+    "task_wheel",
+    "task_why",
 ]
 
 Task = dict[str, Any]
@@ -39,11 +47,19 @@ loader.attach()
 def task_codegen() -> Iterator[Task]:
     """Render each op's sources and declarations, and run the generators"""
     project = current_run().project
+    yield {"name": None, "doc": task_codegen.__doc__, "task_dep": ["_editor"]}
     for generator in project.library.generators:
         yield _subtask("codegen", generator.name, codegen.generator_step(project, generator))
     for op in project.library.ops:
         yield _subtask("codegen", op.name, codegen.op_step(project, op))
     yield from _disabled_ops()
+
+
+def task__editor() -> Task:
+    """Write build/compile_commands.json"""
+    run = current_run()
+    ops = [f"codegen:{op.name}" for op in run.project.library.ops]
+    return run.task("_editor", editor.step(run.project), _generators(run.project.library), ops)
 
 
 def task_check() -> Iterator[Task]:
@@ -120,6 +136,46 @@ def task_verify() -> Task:
     )
 
 
+def task_wheel() -> Task:
+    """Pack the verified library as a wheel in build/dist"""
+    run = current_run()
+    run.aside.add("wheel")
+    if run.settings.only:
+        return {"actions": None, "task_dep": ["link"]}
+    return run.task("wheel", wheel.step(run.project), ["link"], ["verify"])
+
+
+@helpers.helper()
+def task_doctor() -> Task:
+    """Show the toolchain, GPU, cache and settings, and how to mend what is missing"""
+    run = current_run()
+    return helpers.task("doctor", lambda _: _helper("doctor").examine(run.settings, run.command_line))
+
+
+@helpers.helper(uses_graph=True, takes_words=True)
+def task_why() -> Task:
+    """Say what `doit TASK` would rebuild, down to each stage's key: doit why TASK"""
+    return helpers.task("why", lambda words: _helper("why").explain(current_run(), words))
+
+
+@helpers.helper(uses_graph=True)
+def task_graph() -> Task:
+    """Write the task graph as Mermaid and DOT, with the critical path marked"""
+    return helpers.task("graph", lambda _: _helper("graph").write(current_run()))
+
+
+@helpers.helper(uses_graph=True)
+def task_report() -> Task:
+    """Write build/report.html: the last build, the kernels' resources and the searches"""
+    return helpers.task("report", lambda _: _helper("page").write(current_run()))
+
+
+@helpers.helper(takes_words=True)
+def task_watch() -> Task:
+    """Build again after every save: doit watch [TASK...]"""
+    return helpers.task("watch", lambda words: _helper("watch").watch(words, current_run().command_line))
+
+
 @helpers.helper()
 def task_cache_stats() -> Task:
     """Show the cache's size, and its hits and misses by stage and reason"""
@@ -130,6 +186,10 @@ def task_cache_stats() -> Task:
 def task_cache_clear() -> Task:
     """Empty the cache"""
     return helpers.task("cache-clear", lambda _: counters.clear(current_run().settings.store))
+
+
+def _helper(name: str) -> Any:
+    return import_module(f"pipeline.helpers.{name}")
 
 
 def _subtask(kind: str, name: str, step: Step, needs: list[str] | None = None, after: list[str] | None = None) -> Task:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
 
+import pytest
+
 from pipeline.nvcc.toolchain import find_nvcc
 
 ROOT = Path(__file__).parents[1]
@@ -56,7 +58,7 @@ class Run:
 
     @property
     def ran(self):
-        return set(re.findall(r"^run   (.+?)(?:  \(.*)?$", self.output, re.M))
+        return set(re.findall(r"^run   (.+?)(?:  \(.*)?$", self.output, re.M)) - {"_editor"}
 
     def stages(self, outcome):
         """The summary's counts for "run", "cached" or "uncacheable", without the zeros."""
@@ -174,6 +176,12 @@ dtype = {json.dumps(list(dtypes))}
             except OSError:
                 continue
         return found
+
+
+def require(found, what):
+    """Skips a test that needs an optional program, except in CI."""
+    if not found:
+        (pytest.fail if os.environ.get("KP_TEST_ALL") else pytest.skip)(f"{what} is not installed")
 
 
 def eventually(condition, seconds=60):

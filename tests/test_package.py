@@ -1,14 +1,18 @@
 """The finished library, called from Python and from C."""
 
+import importlib.util
 import inspect
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import kernel_file
+from helpers import kernel_file, require
+from test_schema import FULL
 
+from pipeline.model import schema
 from pipeline.tune import harness
 
 EVERYTHING = """
@@ -54,6 +58,7 @@ void Kernels::everything(kp::Tensor<const scalar_t> x, kp::Tensor<double> total,
                          int64_t k, kp::Ints pad, double eps, std::optional<int64_t> extra, kp::Tensor<scalar_t> y,
                          kp::Tensor<index_t> count, cudaStream_t stream) {
   KP_CHECK(eps >= 0, "eps is " + std::to_string(int(eps)));
+  KP_CHECK(eps != 7, "stream " + std::to_string(size_t(stream)));
   double add = eps + extra.value_or(0);
   for (int i = 0; i < pad.size(); ++i) add += pad[i];
   kernel<<<1, eps == 99 ? 4096 : 1, 0, stream>>>(x, total.data(), bias.data(), k, add, y, count.data());
@@ -234,3 +239,62 @@ def test_a_c_program_links_against_the_header_and_the_library(built, tmp_path, f
     subprocess.run(["gcc", "main.c", *flags, "-ldemo"], cwd=tmp_path, check=True)
     lines = subprocess.check_output([tmp_path / "a.out"], text=True).splitlines()
     assert lines == [first, second, "2 off: the op is disabled: on hold"]
+
+
+@pytest.fixture(scope="module")
+def torch(demo):
+    require(importlib.util.find_spec("torch"), "PyTorch")
+    import torch
+
+    demo.register_torch_ops()
+    demo.register_torch_ops()
+    return torch
+
+
+def test_pytorch_tensors(demo, torch):
+    total = torch.zeros(1, dtype=torch.float64)
+    y, count = call(demo, x=torch.ones(2, 8, dtype=torch.bfloat16)[:, 4:], total=total)
+    assert (y.dtype, y.tolist(), count.dtype, total.item()) == (torch.bfloat16, [[1.5, 1.5]] * 2, torch.int32, 1)
+    weight = torch.ones(2, requires_grad=True)
+    with pytest.raises(ValueError, match="requires a gradient"):
+        demo.twice(weight)
+    with torch.no_grad():
+        assert demo.twice(weight).tolist() == [2, 2]
+
+
+def test_our_schemas_are_pytorchs(torch):
+    for text in [FULL, "f(Tensor(b!)? y, int[] p=[1, -2]) -> ()"]:
+        assert torch._C.parse_schema(str(schema.parse(text))) == torch._C.parse_schema(text)
+
+
+def test_the_registered_ops_pass_opcheck(torch):
+    torch.library.opcheck(torch.ops.demo.twice.default, (torch.randn(5),))
+    arguments = torch.randn(2, 3, 5), torch.zeros(1, dtype=torch.float64), torch.randn(6), 2, [1, 2]
+    torch.library.opcheck(torch.ops.demo.everything.default, arguments, {"negate": True, "index_t": torch.int64})
+    with pytest.raises(RuntimeError, match="on hold"):
+        torch.ops.demo.off(torch.ones(1))
+
+
+def test_torch_compile_traces_them_with_symbolic_sizes(torch):
+    def model(x, total):
+        y, count = torch.ops.demo.everything(x, total, None, 2, [], index_t=torch.int32)
+        return torch.ops.demo.twice(y.view(-1)), count
+
+    compiled, total = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager"), torch.zeros(1).double()
+    for shape in [(3, 5), (4, 9)]:
+        x = torch.randn(shape)
+        torch.testing.assert_close(compiled(x, total)[0], 2 * (x[:, ::2].flatten() + 0.5))
+    assert total.item() == 2
+
+
+def test_the_stream_reaches_the_kernel(demo, torch, monkeypatch):
+    def stream_seen(**options):
+        with pytest.raises(ValueError, match="stream") as raised:
+            call(demo, x=torch.ones(4), eps=7, **options)
+        return str(raised.value).split()[-1]
+
+    assert [stream_seen(), stream_seen(stream=5), stream_seen(stream=SimpleNamespace(ptr=6))] == ["0", "5", "6"]
+    # These stand in for a GPU.
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=7))
+    assert stream_seen() == "7"

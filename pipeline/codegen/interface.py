@@ -1,6 +1,6 @@
 """The library's C and Python interfaces, and each op's dispatch table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -11,6 +11,8 @@ from pipeline.model.dtypes import DTYPES
 from pipeline.model.library import Library
 from pipeline.model.op import Candidate, DisabledOp, Op, Workload, label
 from pipeline.model.schema import Argument
+
+_PYTHON_TYPES = {"Tensor": "_Tensor", "int[]": "Sequence[int]"}
 
 
 class Choice(Struct, frozen=True):
@@ -50,7 +52,8 @@ def library_source(library: Library, emulated: bool) -> str:
 
 def package_files(library: Library, emulated: bool) -> dict[str, str]:
     ops = _all_ops(library)
-    fixed = support("kp_dlpack.h", "_runtime.py", "_frameworks.py")
+    fixed = support("kp_dlpack.h", "_runtime.py", "_frameworks.py", "_torch.py")
+    functions = [_function(op, emulated) for op in ops]
     return {
         f"{library.name}.h": render("library.h", name=library.name, ops=ops, dlpack=fixed.pop("kp_dlpack.h")),
         "__init__.py": render(
@@ -58,8 +61,10 @@ def package_files(library: Library, emulated: bool) -> dict[str, str]:
             name=library.name,
             emulated=emulated,
             dtypes={name: (dtype.code, dtype.bits) for name, dtype in DTYPES.items()},
-            functions=[_function(op, emulated) for op in ops],
+            functions=functions,
         ),
+        "__init__.pyi": render("package.pyi", functions=functions),
+        "py.typed": "",
         **fixed,
     }
 
@@ -84,16 +89,25 @@ def _unavailable(op: Op | DisabledOp, emulated: bool) -> str | None:
 def _function(op: Op | DisabledOp, emulated: bool) -> dict[str, object]:
     arguments = op.schema.arguments
     axes = result_axes(op) if isinstance(op, Op) else []
-    parameters = [
-        *(_python_parameter(argument) for argument in arguments if not argument.keyword_only),
-        "*",
-        *(_python_parameter(argument) for argument in arguments if argument.keyword_only),
-        *(f"{name}=None" for name in (*axes, "stream")),
-    ]
+    first = next((a for a in arguments if a.is_tensor and not a.optional), None)
+
+    def listed(spell: Callable[[Argument], str], extra: str, last: Sequence[str] = ("stream",)) -> str:
+        positional, keywords = ([spell(a) for a in arguments if a.keyword_only == only] for only in (False, True))
+        keywords += [extra.format(name) for name in (*axes, *last)]
+        return ", ".join([*positional, *["*"][: len(keywords)], *keywords])
+
+    def typed(argument: Argument) -> str:
+        kind = "_T" if argument is first and results else _PYTHON_TYPES.get(argument.type, argument.type)
+        return f"{argument.name}: {kind}{' | None' * argument.optional}{' = ...' * argument.has_default}"
+
+    results = op.schema.results
     function: dict[str, object] = {
         "name": op.name,
         "schema": op.schema,
-        "parameters": ", ".join(parameters),
+        "parameters": listed(_python_parameter, "{}=None"),
+        "typed_parameters": listed(typed, "{}: Any = ..."),
+        "returns": f"tuple[{', '.join(['_T'] * len(results))}]" if len(results) > 1 else "_T" if results else "None",
+        "torch_schema": f"({listed(str, 'ScalarType? {}=None', ())}) -> {str(op.schema).rpartition(' -> ')[2]}",
         "unavailable": _unavailable(op, emulated),
         "result_axes": axes,
     }

@@ -81,7 +81,8 @@ def support(compiler: Compiler, args: Sequence[str], sms: set[int]) -> tuple[dic
 def compile_source(project: Project, source: str | Path, own: Sequence[str], sm: int) -> Built:
     compiler, args = project.compiler, project.flags(own)
     start = [*toolkit_command(compiler, args), *_FLAGS, *(f"-std={s}" for s in flags.values(args, "-std", "--std"))]
-    cmd = [*start, *_preprocessor_flags([*args, *flags.hidden(args)])]
+    # PyTorch's flags turn off the half conversions, which the prelude needs.
+    cmd = start + [w for w in flags.for_preprocessor([*args, *flags.hidden(args)]) if not w.startswith("-D__CUDA_NO_")]
     if str(source).endswith(".cu"):
         macros = layout.EMULATOR / f"sm_{sm}.h"
         cmd[1:1] = ["-fpch-preprocess", "-include", str(layout.EMULATOR / _PRELUDE), "-include", str(macros)]
@@ -118,20 +119,3 @@ def needed_sources(project: Project, objects: Sequence[bytes]) -> list[Built]:
 
     plain = project.plain_objects()
     return project.closure(objects, compiled)
-
-
-def _preprocessor_flags(args: Sequence[str]) -> list[str]:
-    def items(*names: str) -> list[str]:
-        return [
-            item.replace("\\,", ",") for value in flags.values(args, *names) for item in re.split(r"(?<!\\),", value)
-        ]
-
-    forwarded = [word for item in items("-Xcompiler", "--compiler-options") for word in item.split()]
-    return [
-        # PyTorch's flags turn off the half conversions, which the prelude needs.
-        *(f"-D{item}" for item in items("-D", "--define-macro") if not item.startswith("__CUDA_NO_")),
-        *(f"-U{item}" for item in items("-U", "--undefine-macro")),
-        *(f"-I{item}" for item in items("-I", "--include-path", "-isystem", "--system-include")),
-        *(word for item in items("-include", "--pre-include") for word in ("-include", item)),
-        *(word for word in forwarded if word.startswith(("-D", "-U", "-I"))),
-    ]

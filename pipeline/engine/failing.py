@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from doit.action import BaseAction
 from doit.exceptions import TaskFailed
 
-from pipeline import process
+from pipeline import events, process
 from pipeline.errors import PipelineError, Stopped
 
 
@@ -28,7 +28,8 @@ class Action(BaseAction):  # type: ignore[misc]
         try:
             if process.everything.killed:
                 raise Stopped
-            self.perform()
+            with events.span("task", self.task.name if self.task else ""):
+                self.perform()
         except Stopped:
             return TaskFailed("stopped", report=False)
         except Exception as error:

@@ -28,7 +28,7 @@ from pipeline.engine.failing import Action
 from pipeline.engine.reporter import Reporter
 from pipeline.engine.run import Run
 from pipeline.errors import PipelineError
-from pipeline.project import settings
+from pipeline.project import layout
 from pipeline.store.counters import Counters
 
 _WRITING_COMMANDS = ("run", "clean", "forget", "ignore", "reset-dep")
@@ -48,7 +48,7 @@ def attach() -> None:
         frame = frame.f_back
     if frame:
         with _as_doit_error():
-            _current.append(Run(settings.read(doit_cmd._CMDLINE_VARS or {})))
+            _current.append(Run(dict(doit_cmd._CMDLINE_VARS or {})))
         # The graph is many small objects that live until exit, where collecting them is a tenth of a quick run.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
@@ -91,9 +91,9 @@ class _Loader:
             elif name in _WRITING_COMMANDS:
                 run.lock()
             task_list: list[Any] = self._own_tasks() + self.inner.load_tasks(cmd, pos_args)
-            tasks = {task.name: task for task in task_list}
-            aside = {task.name for task in task_list if task.name not in run.nodes and helpers.is_helper(task)}
-            run.own_tasks = {*run.nodes, *(tasks[node].subtask_of for node in run.nodes), *aside}
+            run.tasks = tasks = {task.name: task for task in task_list}
+            run.aside |= {task.name for task in task_list if task.name not in run.nodes and helpers.is_helper(task)}
+            run.own_tasks = {*run.nodes, *(tasks[node].subtask_of for node in run.nodes), *run.aside}
             has_others = not tasks.keys() <= run.own_tasks
             if has_others:
                 # Users' tasks may have a file_dep on what we make, which doit turns into a task_dep here.
@@ -103,20 +103,29 @@ class _Loader:
                 TaskControl(task_list)
                 selection.reject_cycles(tasks)
             targets = run.aliases | {target: task.name for task in task_list for target in task.targets}
-            self.reporter.disabled = disabled = disabling.apply(tasks) if has_others else {}
+            run.disabled = disabled = disabling.apply(tasks) if has_others else {}
 
             if name in ("run", "clean", "forget", "info", "ignore") and pos_args:
                 pos_args[:] = selection.resolve(pos_args, tasks, targets, disabled if name == "run" else {})
             if cmd.sel_tasks is None and name in ("run", "clean", "forget"):
-                cmd.sel_tasks = [task.name for task in task_list if not task.subtask_of and task.name not in aside]
+                cmd.sel_tasks = [
+                    task.name
+                    for task in task_list
+                    if not task.subtask_of and (name != "run" or task.name not in run.aside)
+                ]
             if (name == "run" and not helping) or (name == "clean" and not self.params["dryrun"]):
                 # With `only`, link and verify sit out, and the last whole library stays.
                 run.sweep(spared=list(run.records.by_task) if run.settings.only else ())
             if name == "clean":
+                if not (pos_args or self.params["dryrun"]):
+                    for path in layout.REPORTS:
+                        path.unlink(missing_ok=True)
                 # Not as clean actions, which doit announces whether or not there is anything to remove.
                 for node in run.nodes.values():
                     tasks[node.name].clean = node.clean
             run.is_building = name == "run" and not helping
+            if run.is_building:
+                atexit.register(self.reporter.write_trace)
         return task_list
 
     def _own_tasks(self) -> list[Any]:

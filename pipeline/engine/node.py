@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from inspect import Signature
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from pipeline import files
+from pipeline.changes import differences
 from pipeline.engine.failing import Action
 from pipeline.engine.records import Record
 from pipeline.errors import PipelineError, Stopped
@@ -61,16 +63,22 @@ class Node(Action):
             for name in (*self.needs, *self.after):
                 if not self.run.nodes[name].is_fresh_alone:
                     return f"it waits for {name}, which has to run"
+        return next(self.changes(), None)
+
+    def changes(self, every: bool = False) -> Iterator[str]:
+        """How today differs from the record. Unless `every`, at most one changed input is named."""
         record = self.record
         if not record or record.ingredients is None:
-            return "not built yet"
-        if change := _difference(record.ingredients, self._ingredients()):
-            return change
+            yield "not built yet"
+            return
+        yield from differences(record.ingredients, self._ingredients())
         snapshots = self.run.records.snapshots
         inputs = snapshots.unpack(record.inputs)
         if inputs is None:
-            return "its record is damaged"
-        return snapshots.checker.change(inputs) or self._damage(record)
+            yield "its record is damaged"
+        else:
+            yield from snapshots.checker.changes(inputs) if every else filter(None, [snapshots.checker.change(inputs)])
+        yield from filter(None, [self._damage(record)])
 
     @cached_property
     def is_fresh_alone(self) -> bool:
@@ -78,7 +86,7 @@ class Node(Action):
 
     def perform(self) -> None:
         records = self.run.records
-        ingredients = self._ingredients()
+        ingredients, started = self._ingredients(), time.monotonic()
         if self.record or self.step.workspace:
             records.save(Record(self.name, self.owned))
         with self.run.stage() as stage:
@@ -98,7 +106,10 @@ class Node(Action):
                 _publish(stage, root)
         outputs = {p: (files.digest(p), files.stamp(p)) for root in self.published for p in files.below(root)}
         inputs = records.snapshots.pack(result.inputs - {CLOCK})
-        records.save(Record(self.name, self.owned, ingredients, inputs, outputs, list(result.notes)))
+        seconds = time.monotonic() - started
+        records.save(
+            Record(self.name, self.owned, ingredients, inputs, outputs, list(result.notes), seconds), result.trails
+        )
 
     def clean(self, output: TextIO, dryrun: bool) -> None:
         for root in self.owned:
@@ -113,7 +124,9 @@ class Node(Action):
         found = {"kernel-pipeline": own_digest(), **self.step.ingredients()}
         for name in self.needs:
             if not (record := self.run.nodes[name].record) or record.ingredients is None:
-                raise PipelineError(f"it needs {name}, which has not been built")
+                if self.run.is_building:
+                    raise PipelineError(f"it needs {name}, which has not been built")
+                continue
             found[f"the output of {name}"] = files.key({path: digest for path, (digest, _) in record.outputs.items()})
         return found
 
@@ -161,16 +174,3 @@ def _publish(stage: Path | None, root: str) -> None:
             shutil.rmtree(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.replace(source, path)
-
-
-def _difference(old: Ingredients, new: Ingredients) -> str | None:
-    for name in [*new, *old] if old != new else ():
-        before, after = old.get(name), new.get(name)
-        if before == after:
-            continue
-        if isinstance(before, list) and isinstance(after, list):
-            for items, others, verb in ((after, before, "added"), (before, after, "removed")):
-                if odd := [item for item in items if item not in others]:
-                    return f"{name} {odd[0]} {verb}"
-        return f"{name} {'added' if before is None else 'removed' if after is None else 'changed'}"
-    return None

@@ -1,12 +1,15 @@
 """What each step was last made from, in one file for each, so that a kill loses only unfinished work."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from pipeline import files
+from pipeline.nvcc import trail
+from pipeline.nvcc.trail import Trail
 from pipeline.project import layout
 from pipeline.store.cache import Cache, Packed
 from pipeline.store.folder import Folder, seal, unseal
@@ -23,6 +26,7 @@ class Record(msgspec.Struct, frozen=True):
     inputs: Packed = []
     outputs: dict[str, tuple[str, str]] = {}  # each file's digest and stamp
     notes: list[str] = []
+    seconds: float = 0
 
 
 _decoder = msgspec.msgpack.Decoder(Record)
@@ -39,10 +43,15 @@ class Records:
                     record = _decoder.decode(entry["record"])
                     self.by_task[record.task] = record
 
-    def save(self, record: Record) -> None:
+    def save(self, record: Record, trails: Mapping[str, bytes] = {}) -> None:
         path = _path(record.task)
-        files.write(path, seal(path.name, {"record": msgspec.msgpack.encode(record)}))
+        files.write(path, seal(path.name, {**trails, "record": msgspec.msgpack.encode(record)}))
         self.by_task[record.task] = record
+
+    def trails(self, task: str) -> dict[str, Trail]:
+        """Read only on demand, since they are much larger than the record."""
+        entry = unseal(_path(task).name, _path(task).read_bytes()) if task in self.by_task else None
+        return {path: trail.decode(data) for path, data in (entry or {}).items() if path != "record"}
 
     def forget(self, task: str) -> None:
         if (record := self.by_task.get(task)) and record.ingredients is not None:

@@ -3,23 +3,25 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from typing import Any, TextIO
 
 from doit.exceptions import UnmetDependency
 
-from pipeline import events
+from pipeline import events, process
 from pipeline.engine.failing import Action, stop_unless_continuing
 from pipeline.engine.run import Run
 from pipeline.report.summary import Summary
 from pipeline.report.terminal import Terminal
+from pipeline.report.trace import Recorder
 
 
 class Reporter:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.disabled: dict[str, str] = {}
         self.quiet = False  # a helper's own output is all that is wanted
         self.summary = Summary()
+        self.trace = Recorder()
         self.terminal = Terminal(sys.stdout, sys.stderr)
         self._started: dict[str, float] = {}
         self._warned: set[str] = set()
@@ -29,6 +31,12 @@ class Reporter:
         if isinstance(outfile, str):
             self.terminal = Terminal(open(outfile, "a"), sys.stderr)  # noqa: SIM115
         events.listeners.append(self._on_event)
+
+    def write_trace(self) -> None:
+        with suppress(OSError):  # if build/ can't be written, a task has said so
+            self.trace.write(
+                f"this machine's {os.uname().machine} CPU, with {process.slots.count} jobs", self.summary.stages
+            )
 
     def interrupted(self) -> None:
         # A signal handler must take no lock, so this goes straight to the descriptor.
@@ -44,6 +52,8 @@ class Reporter:
             case events.Warn(text) if text not in self._warned:
                 self._warned.add(text)
                 self.terminal.problem(f"warning: {text}", "yellow")
+            case events.Span():
+                self.trace.add(event)
             case events.Stage() | events.Tried():
                 self.terminal.status = self.summary.so_far
 
@@ -56,19 +66,19 @@ class Reporter:
         self.terminal.total = sum(_is_shown(tasks[name]) for name in wanted)
 
     def get_status(self, task: Any) -> None:
-        if task.name in self.disabled and not task.has_subtask:
-            self.summary.skipped(task.name, self.disabled[task.name])
+        if task.name in self.run.disabled and not task.has_subtask:
+            self.summary.skipped(task.name, self.run.disabled[task.name])
 
     def execute_task(self, task: Any) -> None:
         if _is_shown(task) and not self.quiet:
-            self._started[task.name] = time.monotonic()
+            self._started[task.name] = time.time()
             node = self.run.nodes.get(task.name)
             self.terminal.start(task.name, (node.reason or "") if node else "")
 
     def add_success(self, task: Any) -> None:
         if task.name in self._started:
             self.summary.ran += 1
-            self.terminal.finish(task.name, time.monotonic() - self._started[task.name])
+            self.terminal.finish(task.name, time.time() - self._started[task.name])
         self._take_notes(task)
 
     def skip_uptodate(self, task: Any) -> None:

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -16,16 +16,19 @@ from pipeline import files
 from pipeline.engine.node import Node, remove_output
 from pipeline.engine.records import Record, Records
 from pipeline.model.library import KERNELS
-from pipeline.project import layout
+from pipeline.project import layout, settings
 from pipeline.project.project import Project
-from pipeline.project.settings import Settings
 from pipeline.steps.step import Step
 from pipeline.tune import device
 
 
 class Run:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, command_line: Mapping[str, str]) -> None:
+        self.command_line = command_line
+        self.settings = settings.read(command_line)
+        self.tasks: dict[str, Any] = {}  # doit's, once they are loaded
+        self.aside: set[str] = set()  # outside the default set
+        self.disabled: dict[str, str] = {}
         self.nodes: dict[str, Node] = {}
         self.own_tasks: set[str] = set()
         self.aliases: dict[str, str] = {}  # a file or folder, and the task that makes it
@@ -34,7 +37,7 @@ class Run:
 
     @cached_property
     def project(self) -> Project:
-        return Project(self.settings, device.native)
+        return Project(self.settings, device.native, looking=not self.is_locked)
 
     @cached_property
     def records(self) -> Records:

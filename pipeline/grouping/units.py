@@ -121,8 +121,7 @@ class Units:
 
     def front_end(self, unit: Unit) -> Built:
         if len(unit.members) == 1:
-            inputs = self.compiler.front_end(self.candidates.nvcc_args(unit.members[0], unit.targets))
-            return Built(b"", "", inputs)
+            return Built(b"", "", self.compiler.front_end(self.args(unit)))
         inputs = self.compiler.front_end(self._written(unit), hazards.inspect)
         return Built(b"", "", self._with_sources(inputs))
 
@@ -136,7 +135,11 @@ class Units:
         data = self.candidates.privatize([built.data], unit.members, suffix)
         # Each member repeats the file's warnings.
         printed = "".join(dict.fromkeys(re.split(r"(?<=\n\n)", built.printed)))
-        return Built(data, printed, inputs)
+        return Built(data, printed, inputs, built.trail)
+
+    def args(self, unit: Unit) -> list[str]:
+        """For nvcc, with the unit's source written."""
+        return self._written(unit) if unit.members[1:] else self.candidates.nvcc_args(unit.members[0], unit.targets)
 
     def _split(self, candidate: Candidate) -> Parts:
         if self.candidates.is_relocatable:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class Generator(Table, frozen=True):
 
 class Library(Struct, frozen=True):
     name: str
+    version: str
     targets: tuple[Target, ...]
     nvcc_flags: tuple[str, ...]
     include_dirs: tuple[str, ...]
@@ -58,6 +60,7 @@ class SourceTable(Table, frozen=True):
 
 class LibraryTable(Table, frozen=True):
     name: str
+    version: str = "0.0.0"
     archs: str | list[str | int | float] = ""
     sources: tuple[str | SourceTable, ...] = ()
     nvcc_flags: tuple[str, ...] = ()
@@ -72,6 +75,8 @@ def read_library(targets: tuple[Target, ...] | None = None, native: Callable[[],
         table = toml.read(FILE, LibraryTable, {"sources": SourceTable, "generators": Generator})
         with located("name"):
             check_name(table.name)
+        if not re.fullmatch(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z0-9.]+)?", table.version):
+            raise PipelineError(f"version: '{table.version}' is not like 1.2.0, 1.2.0rc1 or 1.2.0+cu130")
         with located("archs"):
             targets = targets or archs.parse(table.archs, native)
         with located("sources"):
@@ -86,6 +91,7 @@ def read_library(targets: tuple[Target, ...] | None = None, native: Callable[[],
         raise PipelineError(f"{FILE}: nothing to build; add 'sources', or an op in {KERNELS}/<op>/op.toml")
     return Library(
         name=table.name,
+        version=table.version,
         targets=targets,
         nvcc_flags=table.nvcc_flags,
         include_dirs=include_dirs,

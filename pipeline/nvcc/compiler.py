@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import Struct
+import msgspec
 
 from pipeline import events, files, process
 from pipeline.errors import CompileError
@@ -17,6 +17,7 @@ from pipeline.nvcc.headers import Headers, prerequisites
 from pipeline.nvcc.plan import Plan, Uncacheable
 from pipeline.nvcc.stages import Inspect, Site
 from pipeline.nvcc.toolchain import Toolchain
+from pipeline.nvcc.trail import Trail
 from pipeline.store.cache import Cache
 from pipeline.store.folder import Entry
 from pipeline.store.inputs import Inputs, Watch
@@ -29,23 +30,25 @@ _SIDE_OUTPUTS = (
 )
 
 
-class Built(Struct, frozen=True):
+class Built(msgspec.Struct, frozen=True):
     """A file, what its tools printed, and what it was made from."""
 
     data: bytes
     printed: str
     inputs: Inputs
+    trail: bytes = b""  # see `trail.decode`
 
 
 class Compiler:
     """Lives for one run: see `Checker`."""
 
-    def __init__(self, named: str, cache: Cache, scratch: Scratch, base: str | None) -> None:
+    def __init__(self, named: str, cache: Cache, scratch: Scratch, base: str | None, measure: bool = False) -> None:
         """`named` is the nvcc that the user asked for, if any. Paths below `base` are keyed relative to it."""
         self.named = named
         self.cache = cache
         self.scratch = scratch
         self.base = base
+        self.measure = measure
         self.headers = Headers(cache.checker)
         self._toolchains: dict[str | None, Toolchain] = {}
         self._lock = threading.Lock()
@@ -53,7 +56,7 @@ class Compiler:
         self.environment = toolchain.environment()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Compiler, (self.named, self.cache, self.scratch, self.base)
+        return Compiler, (self.named, self.cache, self.scratch, self.base, self.measure)
 
     @cached_property
     def nvcc(self) -> str:
@@ -88,7 +91,7 @@ class Compiler:
                 raise
             events.emit(events.Stage("object", "uncacheable", str(reason)))
             return self._plain(args)
-        return Built(entry["data"], self.cache.local(os.fsdecode(entry["printed"])), inputs)
+        return Built(entry["data"], self.cache.local(os.fsdecode(entry["printed"])), inputs, entry["trail"])
 
     def cached(
         self, args: Sequence[str], name: str = "result.o", inspect: Inspect | None = None, source: str = ""
@@ -100,7 +103,9 @@ class Compiler:
                 output = keep / "out" / name
                 output.parent.mkdir()
                 planned = self._plan(args, keep, output)
-                printed, inputs = self._run(args, planned, self._site(args, keep, inspect, source), planned.stages)
+                printed, inputs, trail = self._run(
+                    args, planned, self._site(args, keep, inspect, source), planned.stages
+                )
                 if not output.is_file():
                     raise Uncacheable("no output")
                 texts = {"printed": planned.warnings + printed}
@@ -108,12 +113,14 @@ class Compiler:
                     read = (Path(s.writes[0]).read_bytes() for s in planned.stages if s.kind == plan.PREPROCESS)
                     texts["listed"] = "\n".join(depfile.listed(read, flags.has(args, *depfile.ALL)))
                 entry = {name: os.fsencode(self.cache.portable(text)) for name, text in texts.items()}
-                return entry | {"data": output.read_bytes()}, inputs
+                return entry | {"data": output.read_bytes(), "trail": msgspec.msgpack.encode(trail)}, inputs
 
         every = [*args, *flags.hidden(args)]
         # See `positions.device_debug`.
         folder = os.getcwd() if flags.has(every, "-G", "--device-debug", "-dlto", "--dlink-time-opt") else ""
-        return self.cache.memoize("object", self.key("object", args, name, folder), make)[:2]
+        return self.cache.memoize(
+            "object", self.key("object", args, name, folder, self.measure, bool(self.base)), make
+        )[:2]
 
     def front_end(self, args: Sequence[str], inspect: Inspect | None = None) -> Inputs:
         """Parses a source as `compile` would. Unless the call is uncacheable, no device code is compiled."""
@@ -130,6 +137,16 @@ class Compiler:
                 ]
 
         return self.cache.memoize("check", self.key("front end", args), make)[1]
+
+    def explain(self, args: Sequence[str], old: Trail) -> list[str]:
+        """What `compile` would do with each stage, and how its key differs from the one in `old`."""
+        with self.scratch.folder() as keep:
+            try:
+                return stages.explain(self._plan(args, keep, keep / "result.o"), self._site(args, keep, None), old)
+            except Uncacheable as reason:
+                return [f"nvcc runs as a whole: {reason}"]
+            except CompileError as error:
+                return [f"it does not preprocess: {error.output.strip()}"]
 
     def _plan(self, args: Sequence[str], keep: Path, output: Path) -> Plan:
         every = [*args, *flags.hidden(args)]
@@ -156,11 +173,11 @@ class Compiler:
 
     def _site(self, args: Sequence[str], keep: Path, inspect: Inspect | None, source: str = "") -> Site:
         source = source or next((arg for arg in args if arg.endswith((".cu", ".cpp"))), "")
-        return Site(self.cache, self.headers, self.toolchain(args).id, keep, self.base, source, inspect)
+        return Site(self.cache, self.headers, self.toolchain(args).id, keep, self.base, source, inspect, self.measure)
 
     def _run(
         self, args: Sequence[str], planned: Plan, site: Site, wanted: tuple[plan.Stage, ...]
-    ) -> tuple[str, Inputs]:
+    ) -> tuple[str, Inputs, Trail]:
         try:
             return stages.run(planned, site, wanted)
         except CompileError as error:

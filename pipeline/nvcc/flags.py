@@ -71,3 +71,19 @@ def _read(path: str) -> list[str]:
 def named_files(args: Sequence[str]) -> list[str]:
     """Files that options for other tools may stand for, such as `-Xlinker --version-script=x`."""
     return [path for arg in args for path in re.split(r"[,=@ ]", arg) if os.path.isfile(path)]
+
+
+def for_preprocessor(args: Sequence[str]) -> list[str]:
+    """The macros and include paths, as another compiler takes them."""
+
+    def items(*names: str) -> list[str]:
+        return [item.replace("\\,", ",") for value in values(args, *names) for item in re.split(r"(?<!\\),", value)]
+
+    forwarded = [word for item in items("-Xcompiler", "--compiler-options") for word in item.split()]
+    return [
+        *(f"-D{item}" for item in items("-D", "--define-macro")),
+        *(f"-U{item}" for item in items("-U", "--undefine-macro")),
+        *(f"-I{item}" for item in items("-I", "--include-path", "-isystem", "--system-include")),
+        *(word for item in items("-include", "--pre-include") for word in ("-include", item)),
+        *(word for word in forwarded if word.startswith(("-D", "-U", "-I"))),
+    ]

@@ -39,6 +39,12 @@ class Stage(Struct, frozen=True):
     def reads_source(self) -> bool:
         return not self.reads
 
+    @property
+    def name(self) -> str:
+        """It tells a plan's stages apart, and stays the same when an architecture is added."""
+        arch = self.kind != HOST and re.search(r"(?:-arch[= ]|__CUDA_ARCH__=)(\w+)", " ".join(self.cmd))
+        return f"{self.kind} {arch[1]}" if arch else self.kind
+
 
 class Plan(Struct, frozen=True):
     stages: tuple[Stage, ...]

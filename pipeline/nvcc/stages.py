@@ -2,17 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from msgspec import Struct
+import msgspec
 
 from pipeline import events, files, process
+from pipeline.changes import differences
 from pipeline.errors import CompileError, Stopped
-from pipeline.nvcc import peaks, positions, toolchain
+from pipeline.nvcc import peaks, positions, toolchain, trail
 from pipeline.nvcc.headers import Headers, prerequisites
 from pipeline.nvcc.plan import CICC, CUDAFE, HOST, PREPROCESS, PTXAS, VERIFY, Plan, Stage, Uncacheable
+from pipeline.nvcc.trail import Kernel, Trail
 from pipeline.store.cache import Cache
 from pipeline.store.folder import Entry
 from pipeline.store.inputs import Inputs, Snapshot, Watch, merged, mtime
@@ -26,7 +28,7 @@ _TEXT = (".ii", ".c", ".cpp", ".gpu")
 Inspect = Callable[[str, bytes], None]
 
 
-class Site(Struct, frozen=True):
+class Site(msgspec.Struct, frozen=True):
     """What every stage of a call shares."""
 
     cache: Cache
@@ -36,10 +38,11 @@ class Site(Struct, frozen=True):
     base: str | None  # paths below it are keyed relative to it
     source: str  # what the stages' peak memory is remembered under
     inspect: Inspect | None
+    measure: bool  # whether to ask ptxas for each kernel's resources, which a cubin then mentions
 
 
-def run(plan: Plan, site: Site, wanted: tuple[Stage, ...]) -> tuple[str, Inputs]:
-    """Leaves the files of the `wanted` stages in `site.keep`. Returns what they printed, and their inputs."""
+def run(plan: Plan, site: Site, wanted: tuple[Stage, ...]) -> tuple[str, Inputs, Trail]:
+    """Leaves the files of the `wanted` stages in `site.keep`. Returns what they printed, and what they came from."""
     attempt = _Run(plan, site, ignore_lines=not positions.matter(plan))
     try:
         result = attempt.finish(wanted)
@@ -50,6 +53,10 @@ def run(plan: Plan, site: Site, wanted: tuple[Stage, ...]) -> tuple[str, Inputs]
         if not attempt.host_has_old_lines():
             return result
     return _Run(plan, site, ignore_lines=False).finish(wanted)
+
+
+def explain(plan: Plan, site: Site, old: Trail) -> list[str]:
+    return list(_Run(plan, site, ignore_lines=not positions.matter(plan)).explain(old))
 
 
 class _Run:
@@ -64,17 +71,54 @@ class _Run:
         self.digests: dict[str, str] = {}
         self.digests_without_lines: dict[str, str] = {}
         self.inputs: list[Inputs] = []
+        self.kernels: dict[Stage, list[Kernel]] = {}
         self.lines_moved = False
         self.urgency: dict[Stage, int] = {}
         for stage in reversed(plan.stages):
             after = [u for later, u in self.urgency.items() if stage in plan.before(later)]
             self.urgency[stage] = _COST.get(stage.kind, 1) + max(after, default=0)
 
-    def finish(self, wanted: tuple[Stage, ...]) -> tuple[str, Inputs]:
+    def finish(self, wanted: tuple[Stage, ...]) -> tuple[str, Inputs, Trail]:
         process.parallel(self._start_when_ready, wanted, threads=len(wanted))
         if set(files.below(self.site.keep)) - {path for stage in wanted for path in stage.writes}:
             raise Uncacheable("side output")
-        return "".join(self.printed[stage] for stage in wanted), merged(self.inputs)
+        kernels = [kernel for stage in wanted for kernel in self.kernels.get(stage, ())]
+        left = Trail({stage.name: self._ingredients(stage) for stage in wanted}, kernels)
+        return "".join(self.printed[stage] for stage in wanted), merged(self.inputs), left
+
+    def explain(self, old: Trail) -> Iterator[str]:
+        """Only preprocesses, and says what the cache would do with every other stage."""
+        pending: list[Stage] = []
+        for stage in self.plan.stages:
+            if waits := [other.name for other in self.plan.before(stage) if other in pending and other.writes]:
+                pending.append(stage)
+                yield f"{stage.name}: runs if the output of {', '.join(waits)} changes"
+                continue
+            found = None if stage.reads_source or stage.kind == VERIFY else self._look_up(stage)[0]
+            before = old.keys.get(stage.name)
+            causes = ", ".join(differences(before, self._ingredients(stage))) if before else "it is new"
+            if stage.kind == PREPROCESS:
+                self._unpack(stage, *self._from_source(stage))
+                yield from [f"{stage.name}: {causes}"] if causes else []
+            elif found:
+                self._unpack(stage, found, True)
+                yield f"{stage.name}: cached"
+            elif stage.kind != VERIFY:
+                pending.append(stage)
+                otherwise = "its source changed" if stage.reads_source else "it is not in the cache"
+                yield f"{stage.name}: runs: {causes or otherwise}"
+
+    def _ingredients(self, stage: Stage) -> dict[str, object]:
+        """The stage's key, in a form that can be compared."""
+        found: dict[str, object] = {"toolchain": self.site.toolchain_id}
+        found["option"] = (
+            self._portable(stage, os.fsencode("\0".join(stage.cmd[1:]))).decode(errors="replace").split("\0")
+        )
+        for path in stage.reads:
+            maker = next(other for other in self.plan.stages if path in other.writes)
+            digest = (self.ignore_lines and self.digests_without_lines.get(path)) or self.digests[path]
+            found[f"the .{path.rpartition('.')[2]} file from {maker.name}"] = digest
+        return found
 
     def host_has_old_lines(self) -> bool:
         """Whether the host compiler spoke about generated code whose line markers are out of date."""
@@ -115,7 +159,8 @@ class _Run:
         self.digests_without_lines[stage.writes[0]] = entry.get("without lines", b"").decode()
         return entry, hit
 
-    def _from_files(self, stage: Stage) -> tuple[Entry, bool]:
+    def _look_up(self, stage: Stage) -> tuple[Entry | None, str, str | None]:
+        """The entry if there is one, the exact key, and the key that ignores moved lines."""
         store = self.site.cache.store
         exact = self._key(stage, [self.digests[path] for path in stage.reads], self._recorded_times(stage))
         loose = None
@@ -124,6 +169,11 @@ class _Run:
         entry = store.get(exact)
         if not entry and loose and (alias := store.get(loose)) and (entry := store.get(alias["key"].decode())):
             self.lines_moved = True
+        return entry, exact, loose
+
+    def _from_files(self, stage: Stage) -> tuple[Entry, bool]:
+        store = self.site.cache.store
+        entry, exact, loose = self._look_up(stage)
         events.emit(events.Stage(stage.kind, "cached") if entry else events.Stage(stage.kind, "run", "new input"))
         if entry:
             return entry, True
@@ -146,7 +196,8 @@ class _Run:
         # Files are numbered, not named: their names change with the number of architectures.
         names = [os.path.basename(path) for path in stage.reads + stage.writes]
         fixed_folder = self.positions_matter and (not self.site.base or positions.device_debug(self.plan))
-        cmd = [self._portable(stage, word.encode()) for word in stage.cmd[1:]]
+        cmd = self._portable(stage, os.fsencode("\0".join(stage.cmd[1:])))
+        more += (self.site.measure and stage.kind == PTXAS, bool(self.site.base and self.positions_matter))
         return files.key(stage.kind, self.site.toolchain_id, cmd, more, (os.getcwd(), names) if fixed_folder else ())
 
     def _make(self, stage: Stage, *extra: str) -> Entry:
@@ -154,7 +205,11 @@ class _Run:
             extra += (f"-fdebug-prefix-map={self.site.keep}=.",)
         if stage.kind in (HOST, PREPROCESS) and self.positions_matter and self.site.base:
             extra += (f"-fdebug-prefix-map={self.site.base}=.", "-fno-working-directory")
-        printed = self._execute(stage, [*stage.cmd, *extra])
+        measuring = self.site.measure and stage.kind == PTXAS
+        if quiet := measuring and not {"-v", "--verbose"} & set(stage.cmd):
+            extra += ("-v",)
+        verbose = self._execute(stage, [*stage.cmd, *extra])
+        self.printed[stage] = printed = trail.without_info(verbose) if quiet else verbose
         files.require_space(self.site.keep)
         entry = {"printed": self._portable(stage, os.fsencode(printed))}
         for number, path in enumerate(stage.writes):
@@ -166,6 +221,8 @@ class _Run:
                 files.write(Path(path), positions.detach(files.read_source(path), self.site.base))
             data = Path(path).read_bytes()
             entry[str(number)] = self._portable(stage, data) if path.endswith(_TEXT) else data
+        if measuring:
+            entry["kernels"] = msgspec.msgpack.encode(trail.kernels(verbose, entry["0"]))
         return entry
 
     def _execute(self, stage: Stage, cmd: list[str]) -> str:
@@ -177,6 +234,7 @@ class _Run:
                 error=CompileError,
                 urgency=self.urgency[stage],
                 needs=peaks.expected(*where),
+                title=(stage.name, self.site.source),
                 on_peak=lambda peak: peaks.record(*where, peak),
             )
         except CompileError as error:
@@ -192,6 +250,8 @@ class _Run:
                 self.site.inspect(stage.kind, data)
             if hit:
                 Path(path).write_bytes(self._local(stage, data) if path.endswith(_TEXT) else data)
+        if "kernels" in entry:
+            self.kernels[stage] = msgspec.msgpack.decode(entry["kernels"], type=list[Kernel])
         if hit:
             self.printed[stage] = os.fsdecode(self._local(stage, entry["printed"]))
 

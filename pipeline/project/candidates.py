@@ -96,7 +96,7 @@ class Candidates:
         inputs = self.write(candidate)
         built = self.project.compiler.compile(self.nvcc_args(candidate, targets), source=str(self.op.source))
         objects = self._device_linked(built.data, targets) if self.is_relocatable else [built.data]
-        return Built(self.privatize(objects, [candidate], suffix), built.printed, inputs | built.inputs)
+        return Built(self.privatize(objects, [candidate], suffix), built.printed, inputs | built.inputs, built.trail)
 
     def privatize(self, objects: Sequence[bytes], members: Sequence[Candidate], suffix: str = "") -> bytes:
         """One object that exports only the entry points of `members`, with `suffix` added to their names."""

@@ -8,6 +8,7 @@ TEMPORARY = BUILD / ".tmp"
 DEVICE = BUILD / "device"
 EMULATOR = BUILD / "emulator"
 HARNESS_SOURCE = BUILD / "harness"
+REPORTS = [BUILD / name for name in ("trace.json", "report.html", "graph.mmd", "graph.dot")]
 
 
 def generated(name: str) -> Path:

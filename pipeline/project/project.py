@@ -1,6 +1,7 @@
 """What every step works with."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -24,11 +25,12 @@ from pipeline.store.cache import Cache
 class Project:
     """The project in the current folder. All its paths are relative, so that checkouts share a cache."""
 
-    def __init__(self, settings: Settings, native: Callable[[Compiler], Iterable[int]]) -> None:
+    def __init__(self, settings: Settings, native: Callable[[Compiler], Iterable[int]], looking: bool = False) -> None:
+        """One that is only `looking` holds no lock, so its temporary files stay out of build/."""
         self.settings = settings
-        self.scratch = Scratch(layout.TEMPORARY, keep=settings.debug == "1")
+        self.scratch = Scratch(Path(tempfile.gettempdir()) if looking else layout.TEMPORARY, keep=settings.debug == "1")
         cache = Cache(settings.store)
-        self.compiler = Compiler(settings.nvcc, cache, self.scratch, os.getcwd())
+        self.compiler = Compiler(settings.nvcc, cache, self.scratch, os.getcwd(), measure=True)
         with located(f"archs={settings.archs}"):
             targets = archs.parse(settings.archs, lambda: native(self.compiler)) if settings.archs else None
         self.library = read_library(targets, lambda: native(self.compiler))

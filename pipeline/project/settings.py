@@ -42,6 +42,9 @@ class Settings(Struct, frozen=True):
         limit = float(size[1]) * 1024 ** " kmgt".index(size[2] or " ")
         return Folder(Path(os.path.expanduser(self.cache_dir)), int(limit))
 
+    def shown(self, name: str) -> str:
+        return str(getattr(self, name))
+
 
 NAMES = Settings.__struct_fields__
 
@@ -61,6 +64,11 @@ def read(command_line: Mapping[str, str], **defaults: str) -> Settings:
     settings = Settings(**defaults | given)
     _ = settings.store, settings.largest_group, settings.timeout  # a bad value is an error now, not midway
     return settings
+
+
+def origin(name: str, command_line: Mapping[str, str]) -> str:
+    variables = [f"KP_{name.upper()}", *["TORCH_CUDA_ARCH_LIST"] * (name == "archs")]
+    return "command line" if name in command_line else next((v for v in variables if os.environ.get(v)), "default")
 
 
 def _positive(text: str, name: str, expected: str) -> int:

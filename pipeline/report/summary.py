@@ -19,7 +19,7 @@ class Summary:
         self.failed: list[str] = []
         self.notes: list[str] = []
         self._skipped: dict[str, list[str]] = {}
-        self._stages: Counter[tuple[str, str]] = Counter()
+        self.stages: Counter[tuple[str, str]] = Counter()
         self._tried: Counter[events.Tried] = Counter()
         self._lock = threading.Lock()
         self._since = time.monotonic()
@@ -27,7 +27,7 @@ class Summary:
     def count(self, event: events.Event) -> None:
         with self._lock:
             if isinstance(event, events.Stage):
-                self._stages[event.kind, event.outcome] += 1
+                self.stages[event.kind, event.outcome] += 1
             elif isinstance(event, events.Tried):
                 self._tried[event] += 1
 
@@ -36,8 +36,8 @@ class Summary:
 
     def so_far(self) -> str:
         with self._lock:
-            cached = sum(count for (_, outcome), count in self._stages.items() if outcome == "cached")
-            return f"stages: {self._stages.total() - cached} run, {cached} cached   candidates: {self._tried.total()}"
+            cached = sum(count for (_, outcome), count in self.stages.items() if outcome == "cached")
+            return f"stages: {self.stages.total() - cached} run, {cached} cached   candidates: {self._tried.total()}"
 
     def lines(self) -> Iterator[tuple[str, str]]:
         """Each with its style."""
@@ -61,13 +61,13 @@ class Summary:
     def _stage_table(self) -> Iterator[tuple[str, str]]:
         order = ["check", "object", *KINDS]
         kinds = sorted(
-            {kind for kind, _ in self._stages}, key=lambda k: (order.index(k) if k in order else len(order), k)
+            {kind for kind, _ in self.stages}, key=lambda k: (order.index(k) if k in order else len(order), k)
         )
         if kinds:
             width = max(map(len, ["stage", *kinds]))
             yield f"\n{'stage':{width}}" + "".join(f"{outcome:>13}" for outcome in _OUTCOMES), "bold"
             for kind in kinds:
-                yield f"{kind:{width}}" + "".join(f"{self._stages[kind, o]:>13}" for o in _OUTCOMES), ""
+                yield f"{kind:{width}}" + "".join(f"{self.stages[kind, o]:>13}" for o in _OUTCOMES), ""
             yield "", ""
 
     def _candidates(self) -> Iterator[tuple[str, str]]:

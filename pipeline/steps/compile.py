@@ -1,6 +1,6 @@
 """Objects from plain sources, generated sources and default candidates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pipeline import events, files, process
@@ -9,6 +9,7 @@ from pipeline.model.archs import Target
 from pipeline.model.library import Generator, Source
 from pipeline.model.op import Candidate, Op
 from pipeline.nvcc.compiler import Built
+from pipeline.nvcc.trail import Trail
 from pipeline.project import layout
 from pipeline.project.candidates import Candidates
 from pipeline.project.project import Project, generated_object
@@ -22,6 +23,7 @@ def source_step(project: Project, source: Source) -> Step:
         lambda stage: keep(stage, {output: _compile(project, source)}),
         lambda: compiling(project, source.nvcc_flags) | {"architecture": list(map(str, source.targets))},
         outputs=(output,),
+        explain=lambda old: _explain(project, {output: _args(project, source)}, old),
     )
 
 
@@ -35,6 +37,11 @@ def generator_step(project: Project, generator: Generator) -> Step:
         run,
         lambda: compiling(project) | {"architecture": list(map(str, project.library.targets))},
         optional=(layout.objects(generator.name),),  # it may write headers only
+        explain=lambda old: _explain(
+            project,
+            {generated_object(generator.name, s): _args(project, s) for s in project.generated_sources(generator.name)},
+            old,
+        ),
     )
 
 
@@ -43,6 +50,17 @@ def op_step(project: Project, op: Op) -> Step:
         candidates = Candidates(project, op)
         built = compile_candidates(candidates, candidates.defaults)
         return keep(stage, {f"{layout.objects(op.name)}/{name}": item for name, item in built.items()})
+
+    def explain(old: dict[str, Trail]) -> Iterator[str]:
+        from pipeline.grouping.units import Unit, Units
+
+        units = Units(Candidates(project, op))
+        for planned in units.plan(units.candidates.defaults):
+            # A unit that had to be split last time will most likely be split again.
+            parts = [Unit((member,), planned.targets) for member in planned.members]
+            for unit in parts if all(f"{layout.objects(op.name)}/{p.id}.o" in old for p in parts) else [planned]:
+                yield "; ".join(map(str, unit.members))
+                yield from _explain(project, {f"{layout.objects(op.name)}/{unit.id}.o": units.args(unit)}, old)
 
     return Step(
         run,
@@ -55,6 +73,7 @@ def op_step(project: Project, op: Op) -> Step:
             }
         ),
         outputs=(layout.objects(op.name),),
+        explain=explain,
     )
 
 
@@ -78,9 +97,21 @@ def keep(stage: Path, built: dict[str, Built]) -> Result:
     # Variants tend to share their warnings.
     for printed in dict.fromkeys(item.printed for item in built.values()):
         events.show(printed)
-    return Result(merged(item.inputs for item in built.values()))
+    return Result(
+        merged(item.inputs for item in built.values()), trails={p: b.trail for p, b in built.items() if b.trail}
+    )
+
+
+def _args(project: Project, source: Source) -> list[str]:
+    return project.nvcc_args(source.path, source.targets, source.nvcc_flags)
 
 
 def _compile(project: Project, source: Source) -> Built:
     with located(source.path):
-        return project.compiler.compile(project.nvcc_args(source.path, source.targets, source.nvcc_flags))
+        return project.compiler.compile(_args(project, source))
+
+
+def _explain(project: Project, objects: dict[str, list[str]], old: dict[str, Trail]) -> Iterator[str]:
+    for path, args in objects.items():
+        yield f"{path}:"
+        yield from (f"  {line}" for line in project.compiler.explain(args, old.get(path, Trail())))

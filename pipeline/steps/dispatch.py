@@ -37,7 +37,8 @@ def step(project: Project, op: Op) -> Step:
         if device.read().emulated and not op.no_emulator:
             built |= {f"{folder}/emulated/{name}": item for name, item in _emulated(candidates).items()}
         files.write(stage / folder / "choices.json", msgspec.json.encode(choices))
-        return Result(candidates.origins(keep(stage, built).inputs), notes)
+        kept = keep(stage, built)
+        return Result(candidates.origins(kept.inputs), notes, kept.trails)
 
     return Step(
         run,

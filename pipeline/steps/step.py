@@ -1,12 +1,13 @@
 """What a task does, and what decides whether it must."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
 from pipeline.nvcc import flags
+from pipeline.nvcc.trail import Trail
 from pipeline.project.project import Project
 from pipeline.store.inputs import Inputs
 
@@ -16,6 +17,7 @@ Ingredients = dict[str, object]
 class Result(Struct, frozen=True):
     inputs: Inputs = frozenset()
     notes: Sequence[str] = ()  # for the summary of this run, and of later ones that find the step up to date
+    trails: dict[str, bytes] = {}  # of the compiles, by object
 
 
 class Step(Struct, frozen=True):
@@ -28,6 +30,8 @@ class Step(Struct, frozen=True):
     logs: tuple[str | Path, ...] = ()  # optional outputs that are kept when the step fails
     workspace: tuple[str | Path, ...] = ()  # written in place, and cleaned with the outputs
     targets: tuple[str | Path, ...] = ()  # files in the outputs that users can ask for by name
+    # What its compiles would do, stage by stage, given the trails of the last ones.
+    explain: Callable[[dict[str, Trail]], Iterator[str]] | None = None
 
 
 @cache

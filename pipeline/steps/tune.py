@@ -65,10 +65,12 @@ def _tune(where: list["Bench"], log: Path, op: Op) -> Result:
         for tuner, winners in zip(
             tuners, process.parallel(lambda t: _run(t, today[label(t.variant)]), tuners), strict=True
         ):
-            best += [t4.Best(tuner.bench.model, winner.candidate, winner.workload) for winner in winners]
+            best += [t4.Best(tuner.bench.model, w.candidate, w.workload, t4.measurement(w.workload)) for w in winners]
     finally:
         rows = [
-            t4.result(outcome, tuner.bench.model, tuner.bench.workloads(tuner.variant))
+            t4.result(
+                outcome, tuner.bench.model, tuner.bench.workloads(tuner.variant), outcome.candidate == tuner.default
+            )
             for tuner in tuners
             for outcome in tuner.outcomes.values()
         ]

@@ -130,6 +130,9 @@ class Checker:
                 return self._changes[snapshot.id]
         return None
 
+    def changes(self, inputs: Iterable[Snapshot]) -> list[str]:
+        return sorted({d for snapshot in inputs for item in snapshot.states.items() if (d := self._difference(*item))})
+
     def _first_difference(self, snapshot: Snapshot) -> str | None:
         for item in snapshot.states.items():
             if item not in self._unchanged:

@@ -139,7 +139,8 @@ class Bench:
     def _run(self, candidate: Candidate, library: str, final: bool, read: list[Inputs]) -> tuple[Timing, ...]:
         variant, on_gpu = candidate.variant, self.model != EMULATOR
         where = library, kernel.entry(self.op, candidate)
-        with self.runners.lease(_GPU_FIRST * on_gpu) as worker:
+        span = events.span("candidate", f"{self.op.name} {candidate}", f"on {self.model}")
+        with self.runners.lease(_GPU_FIRST * on_gpu) as worker, span:
             if worker.calls > _CALLS_PER_WORKER:
                 worker.stop()
             for workload in [] if final else self.op.fitting(self.op.checks, variant):

@@ -24,6 +24,7 @@ class Best(msgspec.Struct, frozen=True):
     device: str
     candidate: Candidate
     workload: Workload
+    measurement: str  # its name among a result's
 
 
 class _Metadata(msgspec.Struct, frozen=True):
@@ -34,10 +35,14 @@ class _File(msgspec.Struct, frozen=True):
     metadata: _Metadata
 
 
-def result(outcome: Outcome, device: str, workloads: Sequence[Workload]) -> dict[str, object]:
+def measurement(workload: Workload) -> str:
+    return f"time with {workload}"
+
+
+def result(outcome: Outcome, device: str, workloads: Sequence[Workload], is_default: bool) -> dict[str, object]:
     times = [timing.ms for timing in outcome.timings]
     overall = [{"name": "time", "value": statistics.geometric_mean(times), "unit": "ms"}] if times else []
-    each = [{"name": f"time with {w}", "value": ms, "unit": "ms"} for w, ms in zip(workloads, times, strict=False)]
+    each = [{"name": measurement(w), "value": ms, "unit": "ms"} for w, ms in zip(workloads, times, strict=False)]
     return {
         "configuration": outcome.candidate.variant | outcome.candidate.params,
         "times": {"runtimes": [sample for timing in outcome.timings for sample in timing.samples]},
@@ -47,6 +52,7 @@ def result(outcome: Outcome, device: str, workloads: Sequence[Workload]) -> dict
         "measurements": overall + each,
         # These are our own additions.
         "device": device,
+        "default": is_default,
         "status": outcome.status,
         "cause": outcome.cause.encode(errors="replace").decode(),
     }

@@ -49,14 +49,14 @@ class Op:
         self._function = library.functions[f"{library.name}_{name}"]
 
     def __call__(self, values: Sequence[Any], stream: Any, **dtypes: Any) -> Any:
-        tensors = [v for p, v in zip(self.arguments, values, strict=True) if p.dtype and v is not None]
+        tensors = [v for p, v in zip(self.arguments, values) if p.dtype and v is not None]
         like = tensors[0] if tensors else None
         framework = framework_of(like)
         handle = framework.stream(like) if stream is None else _stream_handle(stream)
         held: list[object] = []  # what the pointers point into
-        words = [w for p, v in zip(self.arguments, values, strict=True) for w in self._words(p, v, handle, held)]
+        words = [w for p, v in zip(self.arguments, values) for w in self._words(p, v, handle, held)]
         results = self.allocate(values, dtypes, framework, like, stream)
-        words += [w for p, v in zip(self.results, results, strict=True) for w in self._words(p, v, handle, held)]
+        words += [w for p, v in zip(self.results, results) for w in self._words(p, v, handle, held)]
         if status := self._function(*words, ctypes.c_void_p(handle)):
             message = self.library.last_error().decode(errors="replace")
             raise ValueError(message) if status == _BAD_CALL else RuntimeError(message)
@@ -74,13 +74,13 @@ class Op:
             return [None] * len(self.results)
         return [
             framework.empty(shape, self._result_dtype(result.dtype, values, dtypes), like, stream)
-            for result, shape in zip(self.results, shapes, strict=True)
+            for result, shape in zip(self.results, shapes)
         ]
 
     def _result_shapes(self, values: Sequence[Any]) -> list[list[Any]]:
         sizes: dict[str, Any] = {}
         leading: dict[str, Sequence[Any]] = {}
-        for parameter, value in zip(self.arguments, values, strict=True):
+        for parameter, value in zip(self.arguments, values):
             if parameter.type == "int":
                 sizes[parameter.name] = value
             elif parameter.dtype and value is not None:
@@ -89,10 +89,10 @@ class Op:
                     count = max(len(shape) - len(parameter.sizes) + 1, 0)
                     leading.setdefault(parameter.sizes[0], shape[:count])
                     shape = (math.prod(shape[:count]), *shape[count:])
-                for name, size in zip(parameter.sizes, shape, strict=False):
+                for name, size in zip(parameter.sizes, shape):
                     sizes.setdefault(name, size)
         shapes = [eval(code, {"cdiv": _cdiv, "__builtins__": {}}, sizes) for code in self._sizes]
-        for result, found in zip(self.results, shapes, strict=True):
+        for result, found in zip(self.results, shapes):
             if result.flattened:
                 found[:1] = leading.get(result.sizes[0], found[:1])
         return shapes
@@ -102,7 +102,7 @@ class Op:
             return name
         if dtypes.get(name) is not None:
             return dtypes[name]
-        for parameter, value in zip(self.arguments, values, strict=True):
+        for parameter, value in zip(self.arguments, values):
             if parameter.dtype == name and value is not None:
                 return value.dtype
         if len(self.axes[name]) > 1:

@@ -1,0 +1,85 @@
+"""A new user's first hour, with kernel-pipeline installed from a wheel."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, Project
+
+BIN = Path(sys.executable).parent
+
+
+def sh(*cmd, **options):
+    done = subprocess.run(cmd, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """An environment in which `pipeline` is the built wheel's."""
+    folder = tmp_path_factory.mktemp("installed")
+    sh(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
+    sh(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--target",
+        folder / "site",
+        *folder.glob("*.whl"),
+    )
+    env = {"PYTHONPATH": str(folder / "site")}
+    assert str(folder) in sh(sys.executable, "-c", "import pipeline; print(pipeline)", env=os.environ | env, cwd=folder)
+    return folder / "site/bin", env
+
+
+def test_the_tutorial_from_kp_init_to_a_wheel(installed, tmp_path, shared_cache):
+    scripts, env = installed
+    sh(scripts / "kp-init", "mylib", cwd=tmp_path, env=os.environ | env)
+    written = {path: path.read_bytes() for path in (tmp_path / "mylib").rglob("*") if path.is_file()}
+    again = subprocess.run([scripts / "kp-init", "mylib"], cwd=tmp_path, env=os.environ | env, capture_output=True)
+    assert (again.returncode, b"already exists" in again.stderr) == (1, True)
+    project = Project(tmp_path / "mylib", shared_cache)
+    project.env |= env
+    for path, data in written.items():
+        path.write_bytes(data)
+
+    statuses = []
+    for path, kind, text in re.findall(
+        r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S
+    ):
+        if kind == "diff":
+            context, added = (line[1:] for line in text.splitlines(True))
+            project.edit(path, context, context + added)
+        elif path:
+            project.write(path, text)
+        elif kind == "text":
+            run = project.attempt()
+            assert text.strip() in run
+            statuses.append(run.status == 0)
+        elif text.startswith("PYTHONPATH"):
+            assert sh("bash", "-c", text, cwd=project.root, env=os.environ | {"PATH": f"{BIN}:/bin"}) == "[5. 5.]\n"
+    assert statuses == [False, False, True]
+    assert not (project / "build/dist").exists()
+
+    project.edit("kernels/library.toml", "archs", 'version = "1.2"\narchs')
+    project.doit("wheel")
+    (wheel,) = (project / "build/dist").glob("mylib-1.2-*.whl")
+    sh(sys.executable, "-m", "pip", "install", "--no-index", "--target", tmp_path / "site", wheel)
+    shutil.rmtree(project / "build")
+    # -S and an empty PATH leave it without this tool, NumPy or nvcc.
+    bare = {"PYTHONPATH": str(tmp_path / "site"), "PATH": ""}
+    assert "saxpy" in sh(sys.executable, "-S", "-c", "import mylib; print(mylib.__all__)", env=bare, cwd="/")
+
+    (tmp_path / "site/use.py").write_text(
+        "import mylib, numpy\nx = numpy.ones(1)\nmylib.saxpy(2, x, x).sum()\nmylib.saxpy('2', x, x)\n"
+    )
+    checked = subprocess.run([BIN / "mypy", "use.py"], cwd=tmp_path / "site", capture_output=True, text=True)
+    assert re.findall(r"^(\S+): error", checked.stdout, re.M) == ["use.py:4"], checked

@@ -26,6 +26,7 @@ __global__ void fill(float* x) { x[threadIdx.x] = 1.0f; }
 extern "C" void demo_fill(float* x) { fill<<<1, 32>>>(x); }
 """
 
+ADD = "if (i < n) out[i] = x[i] + x[i];"  # for half too
 DOUBLE = "if (i < n) out[i] = 2 * x[i];"
 
 

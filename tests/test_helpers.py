@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 import pytest
-from helpers import FILL, eventually, kernel_file, require
+from helpers import ADD, FILL, eventually, kernel_file, require
 
 SPILLS = """
 __global__ void __launch_bounds__(1024, 2) spills(volatile float* x) {
@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(1024, 2) spills(volatile float* x) {
 @pytest.fixture(scope="module")
 def built(new_project):
     project = new_project().write("kernels/include/common.cuh", "inline int host() { return 1; }\n")
-    source = '#include "common.cuh"\n' + kernel_file("twice", above='static_assert(MODE != 1, "<b>no</b>");')
+    source = '#include "common.cuh"\n' + kernel_file("twice", ADD, above='static_assert(MODE != 1, "<b>no</b>");')
     project.op(source=source, tune="params = { MODE = [0, 1, 2] }", dtypes=["float32", "float16"])
     project.sources("include_dirs = ['include']", spills=f'#include "common.cuh"\nint f() {{ return host(); }}{SPILLS}')
     assert "ptxas info" not in project.doit()

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import FILL, Project, kernel_file
+from helpers import ADD, FILL, Project, kernel_file
 
 from pipeline import PipelineError
 from pipeline.model.library import read_library
@@ -14,7 +14,7 @@ NASTY = 'it\'s "q" */ $(touch pwned) `x` [red]\\n ??/ %s {{ x }} é\nsecond line
 
 def library(project):
     project.library("sources = ['src/*.cu']", archs="['8.0', '9.0a']").write("kernels/src/fill.cu", f"// cafe\n{FILL}")
-    project.op(source="// cafe\n" + kernel_file("twice"), dtypes=["float16", "float32"])
+    project.op(source="// cafe\n" + kernel_file("twice", ADD), dtypes=["float16", "float32"])
     return project.op("again", "// cafe\n" + kernel_file("again"), file="k.cu.j2")
 
 

@@ -76,5 +76,6 @@ def test_stats_the_limit_and_clearing_through_doit(cold):
     cold.sources().doit("compile", "cache_size=300K")
     assert 0 < size() <= 300 << 10
     cold.doit("cache-clear")
+    assert (cold / "build/src/src/fill.cu.o").exists()
     assert "0 entries" in cold.doit("cache-stats")
     assert "write it like" in cold.fails("cache_size=lots")

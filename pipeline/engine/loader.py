@@ -83,50 +83,54 @@ class _Loader:
     def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Any]:
         run, name = self.run, cmd.get_name()
         with _as_doit_error():
-            helping = name == "run" and helpers.asked_for(pos_args, self.inner.namespace)
+            for_helpers = helpers.asked_for(pos_args, self.inner.namespace) if name == "run" else None
+            run.is_building = name == "run" and for_helpers is None
             if name == "run":
                 self._prepare_to_run()
-            if helping:
-                self.inner.namespace, self.reporter.quiet = helping, True
+            if for_helpers is not None:
+                self.inner.namespace, self.reporter.quiet = for_helpers, True
             elif name in _WRITING_COMMANDS:
                 run.lock()
-            task_list: list[Any] = self._own_tasks() + self.inner.load_tasks(cmd, pos_args)
-            run.tasks = tasks = {task.name: task for task in task_list}
-            run.aside |= {task.name for task in task_list if task.name not in run.nodes and helpers.is_helper(task)}
-            run.own_tasks = {*run.nodes, *(tasks[node].subtask_of for node in run.nodes), *run.aside}
-            has_others = not tasks.keys() <= run.own_tasks
-            if has_others:
-                # Users' tasks may have a file_dep on what we make, which doit turns into a task_dep here.
-                for task in task_list:
-                    made = (run.aliases.get(os.path.normpath(path)) for path in task.file_dep)
-                    task.task_dep += [maker for maker in made if maker and maker not in task.task_dep]
-                TaskControl(task_list)
-                selection.reject_cycles(tasks)
-            targets = run.aliases | {target: task.name for task in task_list for target in task.targets}
-            run.disabled = disabled = disabling.apply(tasks) if has_others else {}
 
+            task_list: list[Any] = self._own_tasks() + self.inner.load_tasks(cmd, pos_args)
+            self._connect(task_list)
             if name in ("run", "clean", "forget", "info", "ignore") and pos_args:
-                pos_args[:] = selection.resolve(pos_args, tasks, targets, disabled if name == "run" else {})
+                targets = run.aliases | {target: task.name for task in task_list for target in task.targets}
+                pos_args[:] = selection.resolve(pos_args, run.tasks, targets, run.disabled if name == "run" else {})
             if cmd.sel_tasks is None and name in ("run", "clean", "forget"):
-                cmd.sel_tasks = [
-                    task.name
-                    for task in task_list
-                    if not task.subtask_of and (name != "run" or task.name not in run.aside)
-                ]
-            if (name == "run" and not helping) or (name == "clean" and not self.params["dryrun"]):
-                # With `only`, link and verify sit out, and the last whole library stays.
-                run.sweep(spared=list(run.records.by_task) if run.settings.only else ())
+                left_out = run.aside if name == "run" else ()
+                cmd.sel_tasks = [task.name for task in task_list if not task.subtask_of and task.name not in left_out]
+
             if name == "clean":
-                if not (pos_args or self.params["dryrun"]):
-                    for path in layout.REPORTS:
-                        path.unlink(missing_ok=True)
-                # Not as clean actions, which doit announces whether or not there is anything to remove.
-                for node in run.nodes.values():
-                    tasks[node.name].clean = node.clean
-            run.is_building = name == "run" and not helping
+                self._prepare_to_clean(everything=not pos_args)
             if run.is_building:
+                run.sweep()
                 atexit.register(self.reporter.write_trace)
         return task_list
+
+    def _connect(self, task_list: list[Any]) -> None:
+        """Joins the user's tasks to ours. A project with none, and nothing disabled, is spared the work."""
+        run = self.run
+        run.tasks = {task.name: task for task in task_list}
+        run.aside |= {task.name for task in task_list if task.name not in run.nodes and helpers.is_helper(task)}
+        run.own_tasks = {*run.nodes, *(run.tasks[node].subtask_of for node in run.nodes), *run.aside}
+        if all(task.name in run.own_tasks or (task.has_subtask and not task.task_dep) for task in task_list):
+            return
+        for task in task_list:
+            made = (run.aliases.get(os.path.normpath(path)) for path in task.file_dep)
+            task.task_dep += [maker for maker in made if maker and maker not in task.task_dep]
+        TaskControl(task_list)  # expands patterns, and turns the other file_deps into task_deps
+        selection.reject_cycles(run.tasks)
+        run.disabled = disabling.apply(run.tasks)
+
+    def _prepare_to_clean(self, everything: bool) -> None:
+        # Not as clean actions, which doit announces whether or not there is anything to remove.
+        for node in self.run.nodes.values():
+            self.run.tasks[node.name].clean = node.clean
+        if everything and not self.params["dryrun"]:
+            self.run.sweep()
+            for path in layout.REPORTS:
+                path.unlink(missing_ok=True)
 
     def _own_tasks(self) -> list[Any]:
         """Takes our creators out of the namespace. doit would tokenize their source on every run, just to sort them."""

@@ -71,7 +71,7 @@ class Run:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         self.is_locked = True
 
-    def sweep(self, spared: Sequence[str] = ()) -> None:
+    def sweep(self) -> None:
         """Removes what killed runs left behind, and the outputs of tasks that no longer exist."""
         if layout.TEMPORARY.exists():  # a run that ends well removes it
             shutil.rmtree(layout.TEMPORARY, ignore_errors=True)
@@ -84,7 +84,8 @@ class Run:
             atexit.register(shutil.rmtree, layout.TEMPORARY, ignore_errors=True)
         for name, record in list(self.records.by_task.items()):
             node = self.nodes.get(name)
-            if name in spared or (node and node.owned == record.owned):
+            # With `only`, tasks sit out that still exist, and the last whole library stays.
+            if self.settings.only or (node and node.owned == record.owned):
                 continue
             for root in set(record.owned) - set(node.owned if node else ()):
                 if root.startswith(f"{layout.BUILD}/"):

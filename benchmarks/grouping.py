@@ -14,7 +14,7 @@ from pipeline.project.candidates import Candidates
 from pipeline.project.project import Project
 from pipeline.project.settings import Settings
 from pipeline.tune import builds, tuner
-from pipeline.tune.workers import Pool
+from pipeline.tune.workers import Pool, Worker
 
 SIZES = list(range(1, 25))
 
@@ -69,7 +69,7 @@ def tuning(work, nvcc):
         list(threads.map(build_alone, SIZES))
     middle = time.perf_counter()
     os.chdir(ours.folder)
-    project, pool = Project(Settings(nvcc=nvcc), list), Pool([{}] * int(JOBS))
+    project, pool = Project(Settings(nvcc=nvcc), list), Pool([Worker() for _ in range(int(JOBS))])
     candidates = Candidates(project, project.library.ops[0])
     every = [Candidate({"dtype": "float16"}, {"SIZE": size}) for size in SIZES]
     size = tuner.batch_size(len(every), 100, project.settings.largest_group, int(JOBS))

@@ -49,7 +49,13 @@ class Span(Struct, frozen=True):
     end: float
 
 
-Event = Span | Detail | Output | Warn | Stage | Tried
+class Stored(Struct, frozen=True):
+    """An entry is in the local cache, and should go to the shared one."""
+
+    key: str
+
+
+Event = Stored | Span | Detail | Output | Warn | Stage | Tried
 
 listeners: list[Callable[[Event], None]] = []
 

@@ -56,14 +56,15 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "kernel-pipeline"
-        store = settings.read({}, cache_dir=str(user_cache)).store
+        given = settings.read({}, cache_dir=str(user_cache))
+        store = given.store
         match sys.argv[1:]:
             case ["--cache-stats"]:
                 print(counters.describe(store))
             case ["--cache-clear"]:
                 print(counters.clear(store))
             case [nvcc, *args] if not nvcc.startswith("-"):
-                _launch(nvcc, args, store)
+                _launch(nvcc, args, given)
             case _:
                 print(_USAGE, file=sys.stderr)
                 return 2
@@ -73,9 +74,10 @@ def main() -> int:
     return 0
 
 
-def _launch(nvcc: str, args: list[str], store: Folder) -> None:
+def _launch(nvcc: str, args: list[str], given: settings.Settings) -> None:
     if not shutil.which(nvcc):
         raise PipelineError(f"the compiler '{nvcc}' is not a program")
+    store, finish_uploads = given.store, given.start_uploads()
     counts, warnings = counters.Counters(store), set()
     events.listeners.append(lambda event: warnings.add(event.text) if isinstance(event, events.Warn) else None)
     reason = None
@@ -89,6 +91,7 @@ def _launch(nvcc: str, args: list[str], store: Folder) -> None:
         reason = "failure outside nvcc"
     if reason:
         events.emit(events.Stage("object", "uncacheable", reason))
+    finish_uploads()
     counts.save()
     for warning in warnings:
         print(f"kp-nvcc: warning: {warning}", file=sys.stderr, flush=True)

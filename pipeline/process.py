@@ -123,6 +123,7 @@ class Slots:
 
 everything = Group()
 slots = Slots(len(os.sched_getaffinity(0)))
+waiting_room = 0  # threads beyond the slots, for work that mostly waits for other machines
 timeout = math.inf  # seconds that any one command may take
 current = ContextVar("group", default=everything)
 
@@ -175,6 +176,11 @@ def _read(child: "subprocess.Popen[bytes]", group: Group) -> tuple[str, bool]:
     return os.fsdecode(b"".join(chunks)), True
 
 
+def width() -> int:
+    """How many threads keep everything busy."""
+    return slots.count + waiting_room
+
+
 def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> list[R]:
     """`map` on threads. The first failure kills what the others are running, and is raised."""
     items = list(items)
@@ -196,7 +202,7 @@ def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = N
             failures.append(failure)
             group.kill()
 
-    pool = [threading.Thread(target=serve, daemon=True) for _ in items[: threads or slots.count]]
+    pool = [threading.Thread(target=serve, daemon=True) for _ in items[: threads or width()]]
     for thread in pool:
         thread.start()
     for thread in pool:

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
@@ -168,15 +169,17 @@ dtype = {json.dumps(list(dtypes))}
         return json.loads((self.root / f"build/tuning/{op}.json").read_text())["results"]
 
     def processes(self):
-        """The live processes that work in this project."""
-        found = []
-        for link in Path("/proc").glob("[0-9]*/cwd"):
-            try:
-                if link.readlink().is_relative_to(self.root.resolve()):
-                    found.append((link.parent / "cmdline").read_bytes().replace(b"\0", b" ").decode())
-            except OSError:
-                continue
-        return found
+        return processes_in(self.root)
+
+
+def processes_in(folder):
+    """The command lines of the live processes that work below `folder`."""
+    found = []
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        with suppress(OSError):
+            if link.readlink().is_relative_to(folder.resolve()):
+                found.append((link.parent / "cmdline").read_bytes().replace(b"\0", b" ").decode())
+    return found
 
 
 def require(found, what):

@@ -33,6 +33,8 @@ from pipeline.store.counters import Counters
 
 _WRITING_COMMANDS = ("run", "clean", "forget", "ignore", "reset-dep")
 
+_LOOK_UPS = 16
+
 _current: list[Run] = []
 
 
@@ -105,6 +107,7 @@ class _Loader:
                 self._prepare_to_clean(everything=not pos_args)
             if run.is_building:
                 run.sweep()
+                self._reach_out()
                 atexit.register(self.reporter.write_trace)
         return task_list
 
@@ -149,6 +152,18 @@ class _Loader:
         Action.keep_going, Action.debug = self.params["continue"], self.run.settings.debug == "1"
         self.reporter.listen(self.params["outfile"])
         atexit.register(Counters(self.run.settings.store).save)
+
+    def _reach_out(self) -> None:
+        """Connects to the shared cache and the cluster, and adds threads to wait for them."""
+        settings = self.run.settings
+        if settings.remote:
+            settings.store.retry()
+            atexit.register(settings.start_uploads())
+            process.waiting_room += _LOOK_UPS
+        if settings.scheduler:
+            process.waiting_room += sum(facts["nthreads"] for facts in self.run.project.connect().workers().values())
+        if process.waiting_room:
+            self.params["num_process"] = process.width()
 
     def _interrupted(self, number: int, _: FrameType | None) -> NoReturn:
         """Nothing needs saving, and children die with us: see `process.Group`."""

@@ -41,7 +41,7 @@ def examine(settings: Settings, command_line: Mapping[str, str]) -> str:
         found = device.probe(compiler, device.gpu_harness(compiler, []).data)
         if not found.gpus:
             raise PipelineError(f"{found.why_no_gpu}; mend the driver, or set device=emulator")
-        return f"{found}, with a driver for CUDA {found.driver}"
+        return f"{found}, with a driver for CUDA {found.gpus[0].driver}"
 
     def cache() -> str:
         nearest = next(path for path in (settings.store.root, *settings.store.root.absolute().parents) if path.exists())

@@ -15,7 +15,10 @@ from pipeline.model.library import KERNELS, read_library
 
 def watch(words: list[str], command_line: Mapping[str, str]) -> str:
     options = ["-n", str(process.slots.count), *["--continue"] * Action.keep_going]
-    cmd = [sys.executable, "-m", "doit", *options, *(f"{name}={value}" for name, value in command_line.items()), *words]
+    cmd = [sys.executable, "-m", "doit", *options, *words]
+    cmd += (f"{name}={value}" for name, value in command_line.items() if name != "remote")
+    if "remote" in command_line:  # it may hold a password, and commands are shown
+        os.environ["KP_REMOTE"] = command_line["remote"]
     folders = {os.path.realpath(KERNELS)}
     with suppress(PipelineError):  # the build will say what is wrong
         folders.update(map(os.path.realpath, read_library().include_dirs))

@@ -15,7 +15,7 @@ from pipeline.files import Scratch
 from pipeline.nvcc import depfile, flags, plan, stages, toolchain
 from pipeline.nvcc.headers import Headers, prerequisites
 from pipeline.nvcc.plan import Plan, Uncacheable
-from pipeline.nvcc.stages import Inspect, Site
+from pipeline.nvcc.stages import Elsewhere, Inspect, Site
 from pipeline.nvcc.toolchain import Toolchain
 from pipeline.nvcc.trail import Trail
 from pipeline.store.cache import Cache
@@ -49,6 +49,7 @@ class Compiler:
         self.scratch = scratch
         self.base = base
         self.measure = measure
+        self.elsewhere: Elsewhere | None = None
         self.headers = Headers(cache.checker)
         self._toolchains: dict[str | None, Toolchain] = {}
         self._lock = threading.Lock()
@@ -173,7 +174,17 @@ class Compiler:
 
     def _site(self, args: Sequence[str], keep: Path, inspect: Inspect | None, source: str = "") -> Site:
         source = source or next((arg for arg in args if arg.endswith((".cu", ".cpp"))), "")
-        return Site(self.cache, self.headers, self.toolchain(args).id, keep, self.base, source, inspect, self.measure)
+        return Site(
+            self.cache,
+            self.headers,
+            self.toolchain(args).id,
+            keep,
+            self.base,
+            source,
+            inspect,
+            self.measure,
+            self.elsewhere,
+        )
 
     def _run(
         self, args: Sequence[str], planned: Plan, site: Site, wanted: tuple[plan.Stage, ...]

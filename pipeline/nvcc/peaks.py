@@ -8,7 +8,7 @@ USUAL = 256 << 20
 
 
 def expected(store: Folder, source: str, kind: str) -> int:
-    entry = store.get(files.key("peak", source, kind))
+    entry = store.local.get(files.key("peak", source, kind))
     return int(entry["bytes"]) if entry else USUAL
 
 
@@ -16,4 +16,4 @@ def record(store: Folder, source: str, kind: str, peak: int) -> None:
     """An op's units and architectures share one figure, so it rises at once and falls slowly."""
     before = expected(store, source, kind)
     if max(peak, before) > USUAL:
-        store.put(files.key("peak", source, kind), {"bytes": b"%d" % max(peak, (peak + 7 * before) // 8)})
+        store.local.put(files.key("peak", source, kind), {"bytes": b"%d" % max(peak, (peak + 7 * before) // 8)})

@@ -1,6 +1,7 @@
 """Running a plan, with each stage cached by its own inputs."""
 
 import os
+import shlex
 import threading
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -28,6 +29,21 @@ _TEXT = (".ii", ".c", ".cpp", ".gpu")
 Inspect = Callable[[str, bytes], None]
 
 
+class Job(msgspec.Struct, frozen=True):
+    """A stage with all that another machine needs to run it. Its paths are relative to `folder`."""
+
+    cmd: list[str]
+    env: dict[str, str]
+    reads: dict[str, bytes]
+    writes: tuple[str, ...]
+    folder: str
+    timeout: float
+
+
+# Gives a job's status, what it printed and its files, or None to leave it to this machine.
+Elsewhere = Callable[[Job], tuple[int, bytes, dict[str, bytes]] | None]
+
+
 class Site(msgspec.Struct, frozen=True):
     """What every stage of a call shares."""
 
@@ -39,6 +55,7 @@ class Site(msgspec.Struct, frozen=True):
     source: str  # what the stages' peak memory is remembered under
     inspect: Inspect | None
     measure: bool  # whether to ask ptxas for each kernel's resources, which a cubin then mentions
+    elsewhere: Elsewhere | None
 
 
 def run(plan: Plan, site: Site, wanted: tuple[Stage, ...]) -> tuple[str, Inputs, Trail]:
@@ -225,7 +242,26 @@ class _Run:
             entry["kernels"] = msgspec.msgpack.encode(trail.kernels(verbose, entry["0"]))
         return entry
 
+    def _execute_elsewhere(self, stage: Stage, cmd: list[str]) -> str | None:
+        """The other stages read headers or are too quick to be worth sending."""
+        if not self.site.elsewhere or stage.kind not in (CUDAFE, CICC, PTXAS) or positions.device_debug(self.plan):
+            return None
+        reads = {path: Path(path).read_bytes() for path in stage.reads}
+        events.emit(events.Detail(f"$ {shlex.join(cmd)}  # on the cluster"))
+        with events.span("stage", stage.name, self.site.source):
+            result = self.site.elsewhere(Job(cmd, self.plan.env, reads, stage.writes, os.getcwd(), process.timeout))
+        if not result:
+            return None
+        status, printed, written = result
+        if status:
+            raise CompileError(cmd, os.fsdecode(printed), status)
+        for path in stage.writes:
+            Path(path).write_bytes(written[path])
+        return os.fsdecode(printed)
+
     def _execute(self, stage: Stage, cmd: list[str]) -> str:
+        if (printed := self._execute_elsewhere(stage, cmd)) is not None:
+            return printed
         try:
             where = self.site.cache.store, self.site.source, stage.kind
             self.printed[stage] = process.run(

@@ -26,12 +26,14 @@ _HOST_TOOLS = ("gcc", "g++", "as", "ld", "objcopy")
 
 class Toolchain(msgspec.Struct, frozen=True):
     id: str  # of the tools' contents, wherever they are installed
+    device_id: str  # of those that a cluster runs
     version: str
     root: str
     include_dirs: tuple[str, ...]
     cxx: str
     codes: tuple[str, ...]  # such as sm_90
     has_random_seed: bool
+    digests: dict[str, str]
     stamps: dict[str, str]
 
 
@@ -64,12 +66,18 @@ def find_nvcc(setting: str | None) -> tuple[str, str]:
 
 
 def identify(nvcc: str, ccbin: str | None, store: Folder) -> Toolchain:
-    """Starts no process while every tool's file is untouched."""
+    """Starts no process while every tool's file is unchanged."""
     on_path = [shutil.which(tool) for tool in (*_HOST_TOOLS, ccbin or os.environ.get("NVCC_CCBIN") or "gcc")]
     key = files.key("toolchain", nvcc, ccbin, on_path, [os.environ.get(name) for name in _TOOL_VARIABLES])
     if entry := store.get(key):
         known = msgspec.msgpack.decode(entry["toolchain"], type=Toolchain)
         if all(files.stamp(path) == stamp for path, stamp in known.stamps.items()):
+            return known
+        # A cache that is restored or shared meets the same tools as other files.
+        stamps = {path: files.stamp(path) for path in known.stamps}
+        if all(files.digest(path) == digest for path, digest in known.digests.items()):
+            known = msgspec.structs.replace(known, stamps=stamps)
+            store.local.put(key, {"toolchain": msgspec.msgpack.encode(known)})
             return known
     if not (ccbin or os.environ.get("NVCC_CCBIN") or shutil.which("g++")):
         raise PipelineError("no g++ found in PATH; nvcc needs it as its host compiler (apt install g++)")
@@ -101,22 +109,25 @@ def _probe(nvcc: str, ccbin: str | None) -> Toolchain:
     cxx = locate(shlex.split(commands[-1])[0])
     helpers = [process.run([host, f"-print-prog-name={name}"]).strip() for name in ("cc1plus", "as", "ld")]
     tools = [f"{here}/nvcc", f"{here}/nvcc.profile", host, cxx, *map(locate, helpers)]
-    tools += map(locate, ("cudafe++", "cicc", "ptxas", "fatbinary", "nvlink", "objcopy"))
-    tools += files.below(variables.get("NVVMIR_LIBRARY_DIR", ""))
+    device_tools = [*map(locate, ("cudafe++", "cicc", "ptxas")), *files.below(variables.get("NVVMIR_LIBRARY_DIR", ""))]
+    tools += [*device_tools, *map(locate, ("fatbinary", "nvlink", "objcopy"))]
     for folder in include_dirs[:1]:
         # The host compile includes these through generated files, where no preprocessing stage sees them.
         tools += [f"{folder}/fatbinary_section.h", f"{folder}/crt/host_runtime.h"]
 
     stamps = {path: files.stamp(path) for path in (nvcc, *tools)}
+    digests = {path: files.digest(path) for path in stamps}
     # The commands count too, since `nvcc` may be a script that adds flags.
-    identity = files.key([c.replace(root, "") for c in commands], [files.digest(path) for path in tools])
+    identity = files.key([c.replace(root, "") for c in commands], [digests[path] for path in tools])
     return Toolchain(
         id=identity,
+        device_id=files.key([digests[path] for path in device_tools]),
         version=".".join(version.groups()),
         root=root,
         include_dirs=tuple(include_dirs),
         cxx=cxx,
         codes=tuple(re.findall(r"sm_\d+", ask("--list-gpu-code"))),
         has_random_seed="--frandom-seed" in ask("--help"),
+        digests=digests,
         stamps=stamps,
     )

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -21,6 +22,9 @@ from pipeline.project import layout
 from pipeline.project.settings import Settings
 from pipeline.store.cache import Cache
 
+if TYPE_CHECKING:
+    from pipeline.cluster.client import Cluster
+
 
 class Project:
     """The project in the current folder. All its paths are relative, so that checkouts share a cache."""
@@ -28,6 +32,7 @@ class Project:
     def __init__(self, settings: Settings, native: Callable[[Compiler], Iterable[int]], looking: bool = False) -> None:
         """One that is only `looking` holds no lock, so its temporary files stay out of build/."""
         self.settings = settings
+        self.cluster: Cluster | None = None
         self.scratch = Scratch(Path(tempfile.gettempdir()) if looking else layout.TEMPORARY, keep=settings.debug == "1")
         cache = Cache(settings.store)
         self.compiler = Compiler(settings.nvcc, cache, self.scratch, os.getcwd(), measure=True)
@@ -37,6 +42,17 @@ class Project:
         if settings.only:
             with located(f"only={settings.only}"):
                 self.library = _narrowed(self.library, settings.only)
+
+    def connect(self) -> "Cluster":
+        """From here on, this process sends its stages to the cluster."""
+        from pipeline.cluster.client import Cluster
+
+        self.cluster = Cluster(self.settings.scheduler, self.compiler.toolchain(self.flags()))
+        self.compiler.elsewhere = self.cluster.run_stage
+        return self.cluster
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"cluster": None}
 
     def flags(self, own: Sequence[str] = ()) -> list[str]:
         """nvcc's flags for a source or an op that has `own`."""

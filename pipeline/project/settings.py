@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,7 +10,12 @@ from msgspec import Struct
 from pipeline.errors import PipelineError, require_known
 from pipeline.store.folder import Folder
 
-_CHOICES = {"device": ("auto", "gpu", "emulator"), "tune": ("on", "off"), "debug": ("0", "1")}
+_CHOICES = {
+    "device": ("auto", "gpu", "emulator"),
+    "tune": ("on", "off"),
+    "debug": ("0", "1"),
+    "remote_mode": ("read-write", "read-only"),
+}
 
 
 class Settings(Struct, frozen=True):
@@ -24,6 +29,9 @@ class Settings(Struct, frozen=True):
     cache_size: str = "10G"
     group: str = "on"
     command_timeout: str = "3600"
+    remote: str = ""
+    remote_mode: str = "read-write"
+    scheduler: str = ""
 
     @property
     def largest_group(self) -> int:
@@ -40,10 +48,26 @@ class Settings(Struct, frozen=True):
         if not size:
             raise PipelineError(f"cache_size={self.cache_size}: write it like 500M or 10G")
         limit = float(size[1]) * 1024 ** " kmgt".index(size[2] or " ")
-        return Folder(Path(os.path.expanduser(self.cache_dir)), int(limit))
+        root = Path(os.path.expanduser(self.cache_dir))
+        if not self.remote:
+            return Folder(root, int(limit))
+        from pipeline.store import remote
+
+        remote.check(self.remote)
+        return remote.Shared(root, int(limit), self.remote, self.remote_mode == "read-write")
+
+    def start_uploads(self) -> Callable[[], None]:
+        """Returns what waits for them to finish."""
+        if not self.remote:
+            return lambda: None
+        from pipeline.store.remote import Uploads
+
+        return Uploads(self.store).finish
 
     def shown(self, name: str) -> str:
-        return str(getattr(self, name))
+        from pipeline.store.remote import redacted
+
+        return redacted(getattr(self, name))
 
 
 NAMES = Settings.__struct_fields__

@@ -19,12 +19,18 @@ from pipeline.tune.device import Device
 def step(project: Project) -> Step:
     compiler, wanted = project.compiler, project.settings.device
 
+    def remote_gpus() -> dict[str, int]:
+        return project.cluster.gpu_workers() if project.cluster else {}
+
     def run(stage: Path) -> Result:
         args = project.host_compiler_args()
         found = Device(why_no_gpu="device=emulator" if wanted == "emulator" else "no GPU found")
-        if wanted == "gpu" or (wanted == "auto" and device.signs()):
+        if wanted == "gpu" or (wanted == "auto" and (device.signs() or remote_gpus())):
             harness = device.gpu_harness(compiler, args)
-            found = device.probe(compiler, harness.data)
+            if project.cluster and remote_gpus():
+                found = device.probe_cluster(compiler, harness.data, project.cluster)
+            else:
+                found = device.probe(compiler, harness.data)
             inputs = harness.inputs
         if not found.gpus and wanted == "gpu":
             raise PipelineError(f"device=gpu, but {found.why_no_gpu}")
@@ -44,7 +50,7 @@ def step(project: Project) -> Step:
             "toolchain": compiling(project)["toolchain"],
             "device": wanted,
             "architecture": list(map(str, project.library.targets)),
-            "the set of GPUs": files.key(device.signs(), os.environ.get("CUDA_VISIBLE_DEVICES")),
+            "the set of GPUs": files.key(device.signs(), os.environ.get("CUDA_VISIBLE_DEVICES"), remote_gpus()),
         },
         outputs=(layout.DEVICE,),
         optional=(layout.EMULATOR,),

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from pipeline import files, process
 from pipeline.model import archs
 from pipeline.model.op import Op, label
@@ -48,10 +50,10 @@ def benches(candidates: Candidates, folder: Path) -> Iterator["Bench"]:
             yield Bench(candidates, found, model, target, folder)
 
 
-def conditions(project: Project, op: Op, driver: str = "") -> dict[str, Conditions]:
+def conditions(project: Project, op: Op) -> dict[str, Conditions]:
     """What each variant would be measured under today, by its label."""
     nvcc, code = project.compiler.toolchain(project.flags(op.nvcc_flags)).version, code_digests(op)
-    return {label(v): Conditions(code[label(v)], results.space_digest(op, v), nvcc, driver) for v in op.variants}
+    return {label(v): Conditions(code[label(v)], results.space_digest(op, v), nvcc) for v in op.variants}
 
 
 def _tune(where: list["Bench"], log: Path, op: Op) -> Result:
@@ -59,7 +61,7 @@ def _tune(where: list["Bench"], log: Path, op: Op) -> Result:
     from pipeline.tune.tuner import Tuner
 
     tuners = [Tuner(bench, variant) for variant in op.variants for bench in where]
-    today = conditions(where[0].candidates.project, op, where[0].device.driver) if where else {}
+    today = conditions(where[0].candidates.project, op) if where else {}
     best: list[t4.Best] = []
     try:
         for tuner, winners in zip(
@@ -96,6 +98,7 @@ def _run(tuner: "Tuner", now: Conditions) -> list["Winner"]:
     if not bench.device.gpus:
         return tuner.run()
     path = results.path_for(op, bench.model)
+    now = msgspec.structs.replace(now, driver=bench.device.driver(bench.model))
     if path.exists() and any(recorded.conditions == now for _, recorded in results.read(path).matching([variant])):
         tuner.resume()  # only so that the log has what was measured
         return []

@@ -34,28 +34,28 @@ class Cache:
         return Cache, (self.store,), {"roots": dict(self.roots)}
 
     def recall(self, key: str) -> tuple[Entry, Inputs] | None:
-        for packed in self._manifest(key):
-            inputs = self.unpack(packed)
-            if inputs is None or self.checker.change(inputs):
-                continue
-            if (entry := self.store.get(files.key(key, packed))) is not None:
-                return entry, inputs
-        return None
+        own = _manifest(self.store.local.get(key))
+        if found := self._first_match(key, own):
+            return found
+        if theirs := [packed for packed in _manifest(self.store.fetch(key)) if packed not in own]:
+            # Keeping theirs also means that `remember` will add to it, not replace it.
+            self.store.local.put(key, _as_entry([*theirs, *own]))
+        return self._first_match(key, theirs)
 
     def remember(self, key: str, entry: Entry, inputs: Inputs) -> None:
         if not is_settled(inputs):
             return
         packed = self.pack(inputs)
         self.store.put(files.key(key, packed), entry)
-        older = [other for other in self._manifest(key) if other != packed]
-        self.store.put(key, {"manifest": msgspec.msgpack.encode([packed, *older][:_REMEMBERED])})
+        older = [other for other in _manifest(self.store.local.get(key)) if other != packed]
+        self.store.put(key, _as_entry([packed, *older]))
 
     def memoize(self, kind: str, key: str, make: Callable[[], tuple[Entry, Inputs]]) -> tuple[Entry, Inputs, bool]:
         """The result, its inputs, and whether it was a hit. Either way it is counted, under `kind`."""
         if found := self.recall(key):
             events.emit(events.Stage(kind, "cached"))
             return *found, True
-        reason = "changed input" if self._manifest(key) else "new command"
+        reason = "changed input" if self.store.local.get(key) else "new command"
         entry, inputs = make()
         events.emit(events.Stage(kind, "run", reason))
         self.remember(key, entry, inputs)
@@ -103,6 +103,22 @@ class Cache:
             states = {self.local(path) if path[0] == "<" else path: state for path, state in states.items()}
         return Snapshot(key, states) if key else Snapshot.of(states)
 
-    def _manifest(self, key: str) -> list[Packed]:
-        entry = self.store.get(key)
+    def _first_match(self, key: str, manifest: list[Packed]) -> tuple[Entry, Inputs] | None:
+        for packed in manifest:
+            inputs = self.unpack(packed)
+            if inputs is None or self.checker.change(inputs):
+                continue
+            if (entry := self.store.get(files.key(key, packed))) is not None:
+                return entry, inputs
+        return None
+
+
+def _manifest(entry: Entry | None) -> list[Packed]:
+    try:
         return msgspec.msgpack.decode(entry["manifest"], type=list[Packed]) if entry else []
+    except (KeyError, msgspec.DecodeError):
+        return []
+
+
+def _as_entry(manifest: list[Packed]) -> Entry:
+    return {"manifest": msgspec.msgpack.encode(manifest[:_REMEMBERED])}

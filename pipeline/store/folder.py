@@ -56,9 +56,21 @@ class Folder(msgspec.Struct, frozen=True):
     root: Path
     limit: int
 
+    @property
+    def local(self) -> "Folder":
+        """For what concerns this machine alone."""
+        return Folder(self.root, self.limit)
+
+    def fetch(self, key: str) -> Entry | None:
+        """What a shared cache has for a key whose entry may change. A folder has none behind it."""
+        return None
+
+    def retry(self) -> None:
+        """Gives a shared cache another chance, even if it has just failed."""
+
     def get(self, key: str) -> Entry | None:
         try:
-            with open(self._path(key), "rb", buffering=0) as file:
+            with open(self.path(key), "rb", buffering=0) as file:
                 data = file.readall()
                 with suppress(OSError):
                     os.utime(file.fileno())
@@ -72,7 +84,7 @@ class Folder(msgspec.Struct, frozen=True):
     def put(self, key: str, entry: Entry) -> None:
         data = seal(key, entry)
         try:
-            files.write(Path(self._path(key)), data, always=True)
+            files.write(Path(self.path(key)), data, always=True)
             # Without O_CREAT: a ledger that is missing has to be counted afresh.
             with suppress(FileNotFoundError), open(os.open(self._ledger, os.O_WRONLY | os.O_APPEND), "ab") as ledger:
                 ledger.write(bytes(_blocks(len(data))))
@@ -128,7 +140,7 @@ class Folder(msgspec.Struct, frozen=True):
         """One byte for each block in use. Appending needs no lock, and a kill loses nothing."""
         return self.root / VERSION / "kp-ledger"
 
-    def _path(self, key: str) -> str:
+    def path(self, key: str) -> str:
         return f"{self.root}/{VERSION}/{key[:2]}/{key}.kp"
 
 

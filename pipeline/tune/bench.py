@@ -1,9 +1,9 @@
 """The parent's side of a trial: candidates go in, outcomes come out."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,10 +13,11 @@ from pipeline import events, files, process
 from pipeline.codegen import kernel
 from pipeline.errors import CompileError, PipelineError
 from pipeline.model.archs import Target
+from pipeline.model.library import KERNELS
 from pipeline.model.op import Candidate, Variant, Workload
 from pipeline.nvcc import peaks, plan
 from pipeline.project.candidates import Candidates
-from pipeline.project.project import own_digest
+from pipeline.project.project import Project, own_digest
 from pipeline.store.inputs import Inputs
 from pipeline.tune import builds, trial
 from pipeline.tune.builds import Loadable
@@ -36,12 +37,19 @@ _pools: dict[str | None, Pool] = {}
 _pools_lock = threading.Lock()
 
 
-def _pool(device: Device, model: str | None) -> Pool:
+def _pool(project: Project, device: Device, model: str | None) -> Pool:
     """The workers for one model of GPU, one for each. Those that build have no model, and never touch CUDA."""
     with _pools_lock:
         if model not in _pools:
-            own = [{"CUDA_VISIBLE_DEVICES": gpu.visible_as} for gpu in device.gpus if gpu.name == model]
-            _pools[model] = Pool(own or [{}] * process.slots.count)
+            places = [(g.address, {"CUDA_VISIBLE_DEVICES": g.visible_as}) for g in device.gpus if g.name == model]
+            if project.cluster and places and places[0][0]:
+                from pipeline.cluster.gpus import RemoteWorker
+
+                _pools[model] = Pool(
+                    [RemoteWorker(project.cluster, places[i:] + places[:i]) for i in range(len(places))]
+                )
+            else:
+                _pools[model] = Pool([Worker(env) for _, env in places or [("", {})] * process.slots.count])
         return _pools[model]
 
 
@@ -55,7 +63,7 @@ class Bench:
         self.model = model
         self.target = target
         self.folder = folder
-        self.runners = _pool(device, model)
+        self.runners = _pool(candidates.project, device, model)
         self.inputs: set[Inputs] = set()
         self.compile_errors: dict[Candidate, CompileError] = {}
         self._loadables: dict[Candidate, Loadable] = {}
@@ -69,7 +77,7 @@ class Bench:
             spec,
             op.tuning.timeout,
             model,
-            device.driver,
+            device.driver(model),
             target,
             plain,
             own_digest(),
@@ -110,14 +118,25 @@ class Bench:
 
     def check_package(self, variant: Variant, package: Path) -> None:
         with self.runners.lease() as worker:
+            worker.provide([*self._references, HARNESS, package])
             for workload in self.op.fitting(self.op.checks, variant):
                 self._call(worker, self._trial(variant, workload), trial.check_package, package, self.model != EMULATOR)
 
+    @cached_property
+    def _references(self) -> list[Path]:
+        """reference.py, and all that it might import."""
+        return [*self.op.folder.rglob("*.py"), *KERNELS.glob("*.py")]
+
     def _build(self, batch: Sequence[Candidate]) -> list[Loadable | CompileError]:
-        store = self.candidates.project.compiler.cache.store
-        needs = max(peaks.expected(store, str(self.op.source), kind) for kind in plan.KINDS)
-        with _pool(self.device, None).lease(needs=needs) as worker:
-            return worker.call(builds.build, self.candidates, batch, self.target, self.device.emulated, self.folder)
+        project, arguments = (
+            self.candidates.project,
+            (self.candidates, batch, self.target, self.device.emulated, self.folder),
+        )
+        if project.cluster:  # the stages go to its workers, and far more can wait for them than we have slots
+            return builds.build(*arguments)
+        needs = max(peaks.expected(project.compiler.cache.store, str(self.op.source), kind) for kind in plan.KINDS)
+        with _pool(project, self.device, None).lease(needs=needs) as worker:
+            return worker.call(builds.build, *arguments)
 
     def _try(self, candidate: Candidate, final: bool) -> Outcome:
         if candidate in self.compile_errors:
@@ -141,6 +160,7 @@ class Bench:
         where = library, kernel.entry(self.op, candidate)
         span = events.span("candidate", f"{self.op.name} {candidate}", f"on {self.model}")
         with self.runners.lease(_GPU_FIRST * on_gpu) as worker, span:
+            worker.provide([*self._references, HARNESS, library])
             if worker.calls > _CALLS_PER_WORKER:
                 worker.stop()
             for workload in [] if final else self.op.fitting(self.op.checks, variant):
@@ -149,7 +169,7 @@ class Bench:
             return tuple(self._call(worker, t, trial.measure, *where, on_gpu, read=read) for t in timed)
 
     def _trial(self, variant: Variant, workload: Workload, checked: bool = True) -> Trial:
-        return Trial(self.op, variant, workload, os.path.abspath(HARNESS), self.target.sm, checked)
+        return Trial(self.op, variant, workload, str(HARNESS), self.target.sm, checked)
 
     def _call(
         self, worker: Worker, what: Trial, function: Callable[..., T], *args: object, read: list[Inputs] | None = None

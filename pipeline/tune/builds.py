@@ -1,6 +1,5 @@
 """The worker's side of building: from candidates to libraries that the harness can load."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,7 +40,7 @@ def build(
     for unit, built in units.run("tune", planned, work, rejected).items():
         path = folder / f"{files.key(built.data)}.so"
         files.write(path, built.data)
-        found |= dict.fromkeys(unit.members, Loadable(os.path.abspath(path), candidates.origins(built.inputs)))
+        found |= dict.fromkeys(unit.members, Loadable(str(path), candidates.origins(built.inputs)))
     return [found.get(candidate) or rejected[candidate] for candidate in batch]
 
 

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -15,6 +16,10 @@ from pipeline.nvcc import host
 from pipeline.nvcc.compiler import Built, Compiler
 from pipeline.project import layout
 
+if TYPE_CHECKING:
+    from pipeline.cluster.client import Cluster
+    from pipeline.tune.workers import Worker
+
 DESCRIPTION = layout.DEVICE / "device.json"
 HARNESS = layout.DEVICE / "libkp_harness.so"
 
@@ -25,11 +30,12 @@ class Gpu(msgspec.Struct, frozen=True):
     name: str
     sm: int
     visible_as: str  # its entry for CUDA_VISIBLE_DEVICES, which may be a UUID
+    driver: str  # the newest CUDA that its driver runs
+    address: str = ""  # of the Dask worker that has it
 
 
 class Device(msgspec.Struct, frozen=True):
     gpus: tuple[Gpu, ...] = ()
-    driver: str = ""  # the newest CUDA that it runs
     why_no_gpu: str = ""
     # Whose runtime the harness has. Tests stand the emulator in for GPUs, so this is not `not gpus`.
     emulated: bool = False
@@ -37,6 +43,9 @@ class Device(msgspec.Struct, frozen=True):
     @property
     def models(self) -> dict[str, int]:
         return {gpu.name: gpu.sm for gpu in self.gpus}
+
+    def driver(self, model: str) -> str:
+        return min((gpu.driver for gpu in self.gpus if gpu.name == model), default="")
 
     def __str__(self) -> str:
         if not self.gpus:
@@ -71,22 +80,22 @@ def emulator_harness(compiler: Compiler, args: Sequence[str], runtime: Sequence[
     return host.link(compiler, cmd, [harness_object(compiler, args).data, *runtime], ["-ldl", "-lpthread"])
 
 
-def probe(compiler: Compiler, harness: bytes) -> Device:
+def probe(compiler: Compiler, harness: bytes, worker: "Worker | None" = None, address: str = "") -> Device:
+    """Asks this machine, or the one that `worker` runs on."""
     from pipeline.tune import harness as worker_side
-    from pipeline.tune.workers import Pool
+    from pipeline.tune.workers import Worker
 
+    worker = worker or Worker()
     with compiler.scratch.folder() as folder:
         files.write(folder / HARNESS.name, harness)
-        with Pool([{}]).lease() as worker:
-            emulated, error, driver, found = worker.call(worker_side.probe, os.path.abspath(folder / HARNESS.name))
-            worker.stop()
+        worker.provide([folder])
+        emulated, visible, error, driver, found = worker.call(worker_side.probe, str(folder / HARNESS.name))
+        worker.stop()
     version = f"{driver // 1000}.{driver % 1000 // 10}"
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if found:
         entries = [entry.strip() for entry in visible.split(",")] if visible else map(str, range(len(found)))
-        return Device(
-            tuple(Gpu(*gpu, entry) for gpu, entry in zip(found, entries, strict=False)), version, emulated=emulated
-        )
+        gpus = (Gpu(*gpu, entry, version, address) for gpu, entry in zip(found, entries, strict=False))
+        return Device(tuple(gpus), emulated=emulated)
     if not driver:
         return Device(why_no_gpu="there is no NVIDIA driver")
     if error == _INSUFFICIENT_DRIVER:
@@ -99,15 +108,28 @@ def probe(compiler: Compiler, harness: bytes) -> Device:
     return Device(why_no_gpu=f"the driver fails with CUDA error {error}")
 
 
+def probe_cluster(compiler: Compiler, harness: bytes, cluster: "Cluster") -> Device:
+    """As many of each worker's GPUs as it declares."""
+    from pipeline.cluster.gpus import RemoteWorker
+
+    gpus: list[Gpu] = []
+    for address, count in cluster.gpu_workers().items():
+        found = probe(compiler, harness, RemoteWorker(cluster, [(address, {})]), address)
+        if not found.gpus:
+            raise PipelineError(f"the worker at {address} declares a GPU, but {found.why_no_gpu}")
+        gpus += found.gpus[:count]
+    return Device(tuple(gpus), emulated=found.emulated)
+
+
 def native(compiler: Compiler) -> list[int]:
     """The compute capabilities of this machine's GPUs."""
     if not signs():
         return []
     key = compiler.key("native", [], signs(), os.environ.get("CUDA_VISIBLE_DEVICES"))
-    if entry := compiler.cache.store.get(key):
+    if entry := compiler.cache.store.local.get(key):
         return list(entry["sms"])
     device = probe(compiler, gpu_harness(compiler, []).data)
     if not device.gpus:
         raise PipelineError(f"'native' needs a GPU, but {device.why_no_gpu}")
-    compiler.cache.store.put(key, {"sms": bytes(device.models.values())})
+    compiler.cache.store.local.put(key, {"sms": bytes(device.models.values())})
     return list(device.models.values())

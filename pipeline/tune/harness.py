@@ -1,6 +1,7 @@
 """harness.cpp from Python. For workers only: the doit process must never touch CUDA."""
 
 import ctypes
+import os
 from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
 from typing import Any
@@ -62,8 +63,8 @@ class Harness:
 load = cache(Harness)
 
 
-def probe(path: str) -> tuple[bool, int, int, list[tuple[str, int]]]:
-    return load(path).emulated, *load(path).devices()
+def probe(path: str) -> tuple[bool, str | None, int, int, list[tuple[str, int]]]:
+    return load(path).emulated, os.environ.get("CUDA_VISIBLE_DEVICES"), *load(path).devices()
 
 
 class DeviceArray:

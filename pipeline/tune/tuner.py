@@ -82,9 +82,11 @@ class Tuner:
             search.take(indices[candidate])
             tell(outcome)
         # With one more thread than job slots for each GPU, builds run ahead of the timing.
-        threads = process.slots.count + (self.bench.runners.size if self.bench.model != EMULATOR else 0)
+        threads = min(process.width(), self.op.tuning.budget // 4 + 1) + (
+            self.bench.runners.size if self.bench.model != EMULATOR else 0
+        )
         largest = 1 if self.bench.device.emulated else self.bench.candidates.project.settings.largest_group
-        size = batch_size(len(order), self.op.tuning.budget, largest, process.slots.count)
+        size = batch_size(len(order), self.op.tuning.budget, largest, process.width())
         process.parallel(work, range(threads), threads)
 
     def _record(self, outcome: Outcome) -> None:

@@ -11,9 +11,10 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -41,10 +42,16 @@ class RemoteError(Exception):
 class Worker:
     """Started on first use, and again after it has died."""
 
-    def __init__(self, env: Mapping[str, str] = {}) -> None:
+    is_local = True
+
+    def __init__(self, env: Mapping[str, str] = {}, cwd: Path | None = None) -> None:
+        self.cwd = cwd
         self.env = {"OPENBLAS_NUM_THREADS": "1", **env}
         self.calls = 0
         self._group: process.Group | None = None
+
+    def provide(self, paths: Iterable[str | Path]) -> None:
+        """Names the files that the next calls read. A worker on this machine has them already."""
 
     def call(self, function: Callable[..., T], *args: object, timeout: float | None = None) -> T:
         request = pickle.dumps((function, args, process.timeout))
@@ -84,7 +91,9 @@ class Worker:
         self._log = tempfile.TemporaryFile("ab+", buffering=0)  # noqa: SIM115
         with theirs:
             cmd = [sys.executable, "-c", _START, str(theirs.fileno()), *sys.path]
-            self._child = group.start(cmd, env=self.env, stdout=self._log, stderr=self._log, pass_fds=[theirs.fileno()])
+            self._child = group.start(
+                cmd, self.cwd, self.env, stdout=self._log, stderr=self._log, pass_fds=[theirs.fileno()]
+            )
         self._group = group
 
     def _reply(self, timeout: float | None) -> tuple[str, Any]:
@@ -114,19 +123,19 @@ class Worker:
 
 
 class Pool:
-    def __init__(self, environments: Sequence[Mapping[str, str]]) -> None:
-        self.size = len(environments)
+    def __init__(self, workers: Sequence[Worker]) -> None:
+        self.size = len(workers)
         # Last in, first out, so that no more workers start than are needed.
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-        for env in environments:
-            self._idle.put(Worker(env))
+        for worker in workers:
+            self._idle.put(worker)
 
     @contextmanager
     def lease(self, urgency: float = 0, needs: int = 0) -> Iterator[Worker]:
         """A worker, and the job slot that it runs in."""
         worker = self._idle.get()
         try:
-            with process.slots.take(urgency, needs):
+            with process.slots.take(urgency, needs) if worker.is_local else nullcontext():
                 yield worker
         finally:
             self._idle.put(worker)

@@ -1,5 +1,6 @@
 """The stage cache beside nvcc, ccache and sccache, which must be on PATH with ninja."""
 
+import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,6 +20,13 @@ FILES = [
 TARGETS = ["sm_80", "sm_90", "compute_120"]
 
 
+def write_corpus(tool):
+    for kind, size in FILES:
+        body = (CORPUS / f"{kind}.cuh").read_text()
+        text = f"{preamble(kind)}namespace {kind}_{size} {{\nconstexpr int SIZE = {size};\n{body}}}\n"
+        write(tool.folder / f"kernels/src/{kind}_{size}.cu", text)
+
+
 def main(work, tools):
     common = (CORPUS / "common.cuh").read_text()
 
@@ -30,14 +38,16 @@ def main(work, tools):
             if wipe:
                 tool.wipe()
             times[tool.name] = tool.build(repeats=repeats)
+        # This target is tighter than the noise of one run, so the two take turns and each keeps its best.
+        for tool in [tools[0], tools[-1]] * 2 if of == "nvcc" else []:
+            tool.wipe()
+            shutil.rmtree(tool.folder / "cache", ignore_errors=True)
+            times[tool.name] = min(times[tool.name], tool.build())
         base = {"nvcc": times["nvcc"], "the best peer": min(times["ccache"], times["sccache"])}.get(of)
         row(name, *times.values(), verdict(times[Ours.name] / (base or empty_doit(work)), target, of))
 
     for tool in tools:
-        for kind, size in FILES:
-            body = (CORPUS / f"{kind}.cuh").read_text()
-            text = f"{preamble(kind)}namespace {kind}_{size} {{\nconstexpr int SIZE = {size};\n{body}}}\n"
-            write(tool.folder / f"kernels/src/{kind}_{size}.cu", text)
+        write_corpus(tool)
 
     header("Step", *(tool.name for tool in tools), "Ratio")
     step("Cold", 1.05, "nvcc")

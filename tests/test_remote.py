@@ -35,7 +35,7 @@ def server(request, tmp_path):
     rclone = ["rclone", "--config", os.devnull, "serve", request.param, data, "--addr", address]
     aws = {
         "ENDPOINT_URL": f"http://{address}",
-        "ACCESS_KEY_ID": "me",
+        "ACCESS_KEY_ID": "tester",
         "SECRET_ACCESS_KEY": SECRET,
         "EC2_METADATA_DISABLED": "true",
     }
@@ -45,7 +45,11 @@ def server(request, tmp_path):
             f"redis://:{SECRET}@{address}/1",
             {},
         ),
-        "s3": ([*rclone, "--auth-key", f"me,{SECRET}"], "s3://bucket/prefix", {f"AWS_{k}": v for k, v in aws.items()}),
+        "s3": (
+            [*rclone, "--auth-key", f"tester,{SECRET}"],
+            "s3://bucket/prefix",
+            {f"AWS_{k}": v for k, v in aws.items()},
+        ),
         "webdav": (
             [*rclone, "--user", "me", "--pass", SECRET],
             f"webdav://{address}/bucket",

@@ -94,7 +94,7 @@ def task_compile() -> Iterator[Task]:
 def task__device() -> Task | None:
     """Find the GPUs, or build the emulator"""
     run = current_run()
-    return run.task("_device", device.step(run.project)) if run.project.library.ops else None
+    return run.task("_device", device.step(run.project)) if _device(run.project.library) else None
 
 
 def task_tune() -> Iterator[Task]:
@@ -122,7 +122,7 @@ def task_link() -> Task:
         return skipped_task(f"with only={run.settings.only}, the library would be partial")
     library = run.project.library
     needs = [f"{kind}:{op.name}" for op in library.ops for kind in ("compile", "dispatch")]
-    return run.task("link", link.step(run.project), [*needs, *_plain(library), *["_device"][: len(needs)]])
+    return run.task("link", link.step(run.project), [*needs, *_plain(library), *_device(library)])
 
 
 def task_verify() -> Task:
@@ -132,7 +132,9 @@ def task_verify() -> Task:
         return {"actions": None, "task_dep": ["link"]}
     ops = run.project.library.ops
     return run.task(
-        "verify", verify.step(run.project), ["link", *(f"dispatch:{op.name}" for op in ops), *["_device"][: len(ops)]]
+        "verify",
+        verify.step(run.project),
+        ["link", *(f"dispatch:{op.name}" for op in ops), *_device(run.project.library)],
     )
 
 
@@ -199,6 +201,11 @@ def _subtask(kind: str, name: str, step: Step, needs: list[str] | None = None, a
 def _disabled_ops() -> Iterator[Task]:
     for op in current_run().project.library.disabled_ops:
         yield {"name": op.name, **skipped_task(op.reason)}
+
+
+def _device(library: Library) -> list[str]:
+    """A library of plain sources has nothing to run."""
+    return ["_device"] if library.ops or library.disabled_ops else []
 
 
 def _generators(library: Library) -> list[str]:

@@ -46,3 +46,9 @@ def test_a_disabled_creator_takes_its_dependents_with_it(project):
     assert project.doit("list", "--all").output.count("disabled: no docs server") == 4
     for task in ("docs", "docs:html", "announce"):
         assert f"{task} is disabled: no docs server" in project.fails(task)
+
+
+def test_a_library_whose_only_op_is_disabled_still_links(project):
+    project.op(top="disabled = 'later'").doit()
+    with pytest.raises(RuntimeError, match="later"):
+        project.package().twice(np.float32([1]))

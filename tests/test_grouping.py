@@ -56,6 +56,7 @@ CASES = {
     "host_state": ("inline int next() { static int n; return n++; }", "int first = next();", DOUBLE, "a variable"),
     "include": ("", "#include <cfloat>", DOUBLE, "#include below"),
     "extern_c": ("", 'extern "C" int f() { return 1; }', DOUBLE, 'extern "C"'),
+    "macro_comment": ("#define SET(v) /* a \\\n b */ \\\n *out = v", "", "SET(3);", None),
     "c_block": ("", 'extern "C" { int f() { return 1; } }', DOUBLE, 'extern "C"'),
     "declared": ("", "int elsewhere(); int f() { return elsewhere(); }", DOUBLE, "another file defines"),
     "special": (

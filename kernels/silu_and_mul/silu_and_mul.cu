@@ -30,5 +30,6 @@ void Kernels::silu_and_mul(kp::Tensor<scalar_t> gate, kp::Tensor<const scalar_t>
   const int64_t needed = ceil_div(gate.numel(), THREADS * (wide ? N : 1));
   const int64_t resident = multiprocessor_count() * BLOCKS_PER_SM;
   const auto kernel = wide ? silu_and_mul_kernel<N> : silu_and_mul_kernel<1>;
-  kernel<<<grid_size(needed < resident ? needed : resident), THREADS, 0, stream>>>(gate.data(), up.data(), gate.numel());
+  kernel<<<grid_size(needed < resident ? needed : resident), THREADS, 0, stream>>>(gate.data(), up.data(),
+                                                                                   gate.numel());
 }

@@ -27,7 +27,7 @@ def disable(fn: F | None = None, *, reason: str | None = None) -> F | Callable[[
     def mark(made: Any) -> Any:
         if inspect.isgenerator(made):
             return (mark(item) for item in made)
-        return {**made, "meta": {**(made.get("meta") or {}), _KEY: why}} if isinstance(made, dict) else made
+        return {**made, **skipped_task(why)} if isinstance(made, dict) else made
 
     @functools.wraps(creator)
     def disabled(*args: Any, **keywords: Any) -> Any:

@@ -48,9 +48,10 @@ def split(source: str) -> Parts:
             raise Inseparable(f'it has a #{name} below "op.h"')
     if stateful := _STATEFUL.search(code):
         raise Inseparable(f"it uses {stateful[1]}")
-    # Comments may span either edge of the line, so the body and the preamble are taken without them.
+    if not re.fullmatch(r"\s*#[^/]*(/\*.*\*/\s*|//.*[^\\\n]\s*)?", source[start:end]):
+        raise Inseparable('a comment runs into or out of the line that includes "op.h"')
     macros = dict.fromkeys(word for name, word in below if name in ("define", "undef"))
-    return Parts(code[:start], code[end:], conditions.line_at(code, end), tuple(macros))
+    return Parts(source[:start], source[end:], conditions.line_at(code, end), tuple(macros))
 
 
 def join(op: Op, members: Mapping[Candidate, Parts], tagged: bool = False) -> str:

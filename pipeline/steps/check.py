@@ -15,7 +15,7 @@ from pipeline.nvcc.compiler import Built
 from pipeline.project import layout
 from pipeline.project.candidates import Candidates
 from pipeline.project.project import Project
-from pipeline.steps.step import Result, Step, compiling
+from pipeline.steps.step import Result, Step, compiling_op
 from pipeline.store.inputs import Inputs, Watch, existing, merged
 
 if TYPE_CHECKING:
@@ -39,18 +39,7 @@ def step(project: Project, op: Op) -> Step:
         files.write(stage / layout.checked(op.name), msgspec.json.encode({"version": 1, "code": digests}))
         return Result(merged(built.inputs for built in found.values()) | watch.inputs(set().union(*read.values())))
 
-    return Step(
-        run,
-        lambda: (
-            compiling(project, op.nvcc_flags)
-            | {
-                "source": str(op.source),
-                "group": project.settings.largest_group,
-                "architecture": list(map(str, op.targets)),
-            }
-        ),
-        outputs=(layout.checked(op.name),),
-    )
+    return Step(run, lambda: compiling_op(project, op), outputs=(layout.checked(op.name),))
 
 
 def code_digests(op: Op) -> dict[str, str]:

@@ -13,7 +13,7 @@ from pipeline.nvcc.trail import Trail
 from pipeline.project import layout
 from pipeline.project.candidates import Candidates
 from pipeline.project.project import Project, generated_object
-from pipeline.steps.step import Result, Step, compiling
+from pipeline.steps.step import Result, Step, compiling, compiling_op
 from pipeline.store.inputs import merged
 
 
@@ -62,19 +62,7 @@ def op_step(project: Project, op: Op) -> Step:
                 yield "; ".join(map(str, unit.members))
                 yield from _explain(project, {f"{layout.objects(op.name)}/{unit.id}.o": units.args(unit)}, old)
 
-    return Step(
-        run,
-        lambda: (
-            compiling(project, op.nvcc_flags)
-            | {
-                "source": str(op.source),
-                "group": project.settings.largest_group,
-                "architecture": list(map(str, op.targets)),
-            }
-        ),
-        outputs=(layout.objects(op.name),),
-        explain=explain,
-    )
+    return Step(run, lambda: compiling_op(project, op), outputs=(layout.objects(op.name),), explain=explain)
 
 
 def compile_candidates(

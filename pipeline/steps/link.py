@@ -24,7 +24,7 @@ def step(project: Project) -> Step:
 
     def run(stage: Path) -> Result:
         inputs: Inputs = frozenset()
-        for emulated in (False, True) if library.ops and device.read().emulated else (False,):
+        for emulated in (False, True) if (library.ops or library.disabled_ops) and device.read().emulated else (False,):
             folder = stage / layout.package(name, emulated)
             built = _emulated(project) if emulated else _real(project)
             files.write_all(folder, interface.package_files(library, emulated))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from pipeline.model.op import Op
 from pipeline.nvcc import flags
 from pipeline.nvcc.trail import Trail
 from pipeline.project.project import Project
@@ -43,3 +44,8 @@ def compiling(project: Project, own: tuple[str, ...] = ()) -> Ingredients:
         "flag": [*args, *flags.hidden(args)],
         "environment": project.compiler.environment,
     }
+
+
+def compiling_op(project: Project, op: Op) -> Ingredients:
+    own = {"source": str(op.source), "group": project.settings.largest_group}
+    return compiling(project, op.nvcc_flags) | own | {"architecture": list(map(str, op.targets))}

@@ -78,8 +78,8 @@ const Choice& choose(const Table& table, int variant, List<int64_t> dimensions, 
     }
   }
   if (!best) {
-    fail(unavailable, "there is no code for " + gpu.name + " (sm_" + to_string(gpu.sm) +
-                          "); it was built for " + table.target_names);
+    fail(unavailable, "there is no code for " + gpu.name + " (sm_" + to_string(gpu.sm) + "); it was built for " +
+                          table.target_names);
   }
   return *best;
 }
@@ -108,8 +108,7 @@ Value list_value(const char* name, const int64_t* items, int64_t count) {
   return {nullptr, items, nullptr, count, 0, 0, true};
 }
 
-Checked::Checked(const DLTensor* tensor, const TensorSpec& spec, Binding& device)
-    : tensor_(tensor), spec_(spec) {
+Checked::Checked(const DLTensor* tensor, const TensorSpec& spec, Binding& device) : tensor_(tensor), spec_(spec) {
   auto refuse = [&](const string& why) { fail(bad_call, spec.name + why); };
   if (!tensor) {
     if (!spec.optional) refuse(" is required");
@@ -117,8 +116,7 @@ Checked::Checked(const DLTensor* tensor, const TensorSpec& spec, Binding& device
   }
   int type = tensor->device.device_type;
   if (emulated ? type != kDLCPU : type != kDLCUDA && type != kDLCUDAManaged) {
-    refuse(emulated ? " must be on the CPU device: this is the emulated package"
-                    : " must be on a CUDA device");
+    refuse(emulated ? " must be on the CPU device: this is the emulated package" : " must be on a CUDA device");
   }
   if (!device.source) device = {device.name, tensor->device.device_id, spec.name};
   if (device.value != tensor->device.device_id) refuse(string(" is not on the device of ") + device.source);
@@ -160,8 +158,8 @@ void Checked::bind_size(int index, Binding& dimension) const {
 void Checked::require_size(int index, int64_t wanted, const char* expression) const {
   if (!tensor_ || size(index) == wanted) return;
   string known = to_string(wanted) == expression ? "" : string(" with ") + expression + " = " + to_string(wanted);
-  fail(bad_call, spec_.name + (" has shape " + listed(tensor_->shape, tensor_->ndim)) +
-                     ", but must have shape " + spec_.shape + known);
+  fail(bad_call, spec_.name + (" has shape " + listed(tensor_->shape, tensor_->ndim)) + ", but must have shape " +
+                     spec_.shape + known);
 }
 
 void Checked::bind_dtype(Binding& axis) const {
@@ -185,7 +183,8 @@ bool Checked::empty() const {
 
 Value Checked::value() const {
   if (!tensor_) return {};
-  return {static_cast<char*>(tensor_->data) + tensor_->byte_offset, tensor_->shape, strides_, tensor_->ndim, 0, 0, true};
+  return {
+      static_cast<char*>(tensor_->data) + tensor_->byte_offset, tensor_->shape, strides_, tensor_->ndim, 0, 0, true};
 }
 
 int find_variant(const Table& table, List<Axis> axes) {
@@ -216,8 +215,8 @@ int find_variant(const Table& table, List<Axis> axes) {
   fail(bad_call, text);
 }
 
-void launch(const Table& table, int variant, List<int64_t> dimensions, const Binding& device,
-            const Value* arguments, void* stream) {
+void launch(const Table& table, int variant, List<int64_t> dimensions, const Binding& device, const Value* arguments,
+            void* stream) {
   int wanted = int(device.value), before;
   require(cudaGetDevice(&before));
   const Choice& choice = choose(table, variant, dimensions, gpu(wanted));

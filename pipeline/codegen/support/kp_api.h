@@ -97,8 +97,8 @@ struct Axis {
 };
 
 int find_variant(const Table& table, List<Axis> axes);
-void launch(const Table& table, int variant, List<int64_t> dimensions, const Binding& device,
-            const Value* arguments, void* stream);
+void launch(const Table& table, int variant, List<int64_t> dimensions, const Binding& device, const Value* arguments,
+            void* stream);
 
 // Thrown by everything above.
 struct Error {

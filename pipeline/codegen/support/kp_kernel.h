@@ -69,8 +69,7 @@ template <class String, class = decltype(&String::c_str)>
 }
 
 // Each statically linked runtime has its own last error, so it is read here, beside the launch.
-inline void enter(void (*call)(const Value*, cudaStream_t), const Value* arguments, void* stream,
-                  Status* status) {
+inline void enter(void (*call)(const Value*, cudaStream_t), const Value* arguments, void* stream, Status* status) {
   status->code = 0;
   cudaGetLastError();
   try {

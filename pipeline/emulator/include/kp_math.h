@@ -8,11 +8,12 @@
     return __VA_ARGS__;               \
   }
 
-#define KP_MIN_MAX(R, A, B)                                     \
+#define KP_MIN_MAX(R, A, B)                                                 \
   KP_INLINE R min(A a, B b) { return (R)b < (R)a || a != a ? (R)b : (R)a; } \
   KP_INLINE R max(A a, B b) { return (R)b > (R)a || a != a ? (R)b : (R)a; }
-#define KP_MIXED(Narrow, Wide) \
-  KP_MIN_MAX(Narrow, Narrow, Narrow) KP_MIN_MAX(Wide, Wide, Wide) KP_MIN_MAX(Wide, Narrow, Wide) KP_MIN_MAX(Wide, Wide, Narrow)
+#define KP_MIXED(Narrow, Wide)       \
+  KP_MIN_MAX(Narrow, Narrow, Narrow) \
+  KP_MIN_MAX(Wide, Wide, Wide) KP_MIN_MAX(Wide, Narrow, Wide) KP_MIN_MAX(Wide, Wide, Narrow)
 KP_MIXED(int, unsigned)
 KP_MIXED(long, unsigned long)
 KP_MIXED(long long, unsigned long long)
@@ -25,14 +26,14 @@ KP_FUNCTION(unsigned umax(unsigned a, unsigned b), max(a, b))
 KP_FUNCTION(long long llmin(long long a, long long b), min(a, b))
 KP_FUNCTION(long long llmax(long long a, long long b), max(a, b))
 
-#define KP_REAL(T, f)                                                     \
-  KP_FUNCTION(T rsqrt##f(T x), 1 / sqrt(x))                               \
-  KP_FUNCTION(T rcbrt##f(T x), 1 / cbrt(x))                               \
-  KP_FUNCTION(T rhypot##f(T x, T y), 1 / hypot(x, y))                     \
-  KP_FUNCTION(T norm3d##f(T x, T y, T z), sqrt(x * x + y * y + z * z))    \
-  KP_FUNCTION(T normcdf##f(T x), erfc(-x / M_SQRT2) / 2)                  \
-  KP_FUNCTION(T sinpi##f(T x), sin(M_PI * x))                             \
-  KP_FUNCTION(T cospi##f(T x), cos(M_PI * x))                             \
+#define KP_REAL(T, f)                                                 \
+  KP_FUNCTION(T rsqrt##f(T x), 1 / sqrt(x))                           \
+  KP_FUNCTION(T rcbrt##f(T x), 1 / cbrt(x))                           \
+  KP_FUNCTION(T rhypot##f(T x, T y), 1 / hypot(x, y))                 \
+  KP_FUNCTION(T norm3d##f(T x, T y, T z), sqrt(x* x + y * y + z * z)) \
+  KP_FUNCTION(T normcdf##f(T x), erfc(-x / M_SQRT2) / 2)              \
+  KP_FUNCTION(T sinpi##f(T x), sin(M_PI* x))                          \
+  KP_FUNCTION(T cospi##f(T x), cos(M_PI* x))                          \
   KP_FUNCTION(void sincospi##f(T x, T* s, T* c), void((*s = sinpi##f(x), *c = cospi##f(x))))
 KP_REAL(float, f)
 KP_REAL(double, )
@@ -60,12 +61,12 @@ KP_FUNCTION(float __frsqrt_rn(float x), 1 / sqrt(double(x)))
 KP_FUNCTION(float __fmaf_rn(float a, float b, float c), fmaf(a, b, c))
 KP_FUNCTION(double __fma_rn(double a, double b, double c), fma(a, b, c))
 
-#define KP_ROUNDED(T, f)                          \
-  KP_FUNCTION(T __##f##add_rn(T a, T b), a + b)   \
-  KP_FUNCTION(T __##f##sub_rn(T a, T b), a - b)   \
-  KP_FUNCTION(T __##f##mul_rn(T a, T b), a * b)   \
-  KP_FUNCTION(T __##f##div_rn(T a, T b), a / b)   \
-  KP_FUNCTION(T __##f##rcp_rn(T x), 1 / x)        \
+#define KP_ROUNDED(T, f)                        \
+  KP_FUNCTION(T __##f##add_rn(T a, T b), a + b) \
+  KP_FUNCTION(T __##f##sub_rn(T a, T b), a - b) \
+  KP_FUNCTION(T __##f##mul_rn(T a, T b), a* b)  \
+  KP_FUNCTION(T __##f##div_rn(T a, T b), a / b) \
+  KP_FUNCTION(T __##f##rcp_rn(T x), 1 / x)      \
   KP_FUNCTION(T __##f##sqrt_rn(T x), sqrt(x))
 KP_ROUNDED(float, f)
 KP_ROUNDED(double, d)
@@ -80,7 +81,7 @@ KP_INLINE T saturated(double x) {
 }
 }  // namespace kp::emulator
 
-#define KP_CONVERT(Real, name, T)                                                   \
+#define KP_CONVERT(Real, name, T)                                                     \
   KP_FUNCTION(T __##Real##2##name##_rn(Real x), kp::emulator::saturated<T>(rint(x)))  \
   KP_FUNCTION(T __##Real##2##name##_rz(Real x), kp::emulator::saturated<T>(trunc(x))) \
   KP_FUNCTION(T __##Real##2##name##_rd(Real x), kp::emulator::saturated<T>(floor(x))) \

@@ -23,7 +23,7 @@ void launch(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stream 
 template <class Body>
 inline __attribute__((always_inline)) void prepare(const char* name, int sm, int64_t max_threads, Body body) {
   // Each thread runs a copy, because a kernel may assign to its parameters.
-  auto run = [](void* body) { Body(*static_cast<Body*>(body))(); };
+  auto run = [](void* body) { Body (*static_cast<Body*>(body))(); };
   auto destroy = [](void* body) { delete static_cast<Body*>(body); };
   prepare({name, sm, max_threads, new Body(body), run, destroy});
 }

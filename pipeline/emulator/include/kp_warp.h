@@ -95,15 +95,15 @@ KP_INLINE unsigned __match_all_sync(unsigned mask, T value, int* all_equal) {
   return *all_equal ? mask : 0;
 }
 
-#define KP_REDUCE(name, result)                                             \
-  template <class T>                                                        \
-  KP_INLINE T __reduce_##name##_sync(unsigned mask, T value) {              \
+#define KP_REDUCE(name, result)                                                \
+  template <class T>                                                           \
+  KP_INLINE T __reduce_##name##_sync(unsigned mask, T value) {                 \
     return kp::emulator::reduce(mask, value, [](T a, T b) { return result; }); \
   }
 KP_REDUCE(add, a + b)
 KP_REDUCE(min, a < b ? a : b)
 KP_REDUCE(max, a > b ? a : b)
-KP_REDUCE(and, a & b)
+KP_REDUCE(and, a& b)
 KP_REDUCE(or, a | b)
 KP_REDUCE(xor, a ^ b)
 #undef KP_REDUCE

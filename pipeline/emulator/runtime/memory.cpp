@@ -104,7 +104,8 @@ void check_races(Region& region, const char* address, size_t bytes, Kind kind, c
   for (size_t i = 0; i < bytes; ++i) {
     Cell& cell = region.cells[address - region.start + i];
     bool after_write = distance(cell.write), both_atomic = kind == updates && cell.write.moment.atomic;
-    if (after_write && !both_atomic && (kind != writes || cell.write.moment.atomic)) fault(wrong, cause(cell.write, writes));
+    if (after_write && !both_atomic && (kind != writes || cell.write.moment.atomic))
+      fault(wrong, cause(cell.write, writes));
     if (kind == reads) {
       if (distance(cell.read) > distance(cell.other_read)) cell.other_read = cell.read;
       cell.read = access;
@@ -126,8 +127,8 @@ void check_races(Region& region, const char* address, size_t bytes, Kind kind, c
 void enter_shared(Region& region) {
   if (!in_this_launch(region.last_use) && &region != &dynamic_region()) shared_in_use += region.size;
   if (shared_in_use > shared_allowed) {
-    fault(cudaErrorLaunchOutOfResources,
-          "it uses at least " + to_string(shared_in_use) + " bytes of shared memory, over the limit of " + to_string(shared_allowed));
+    fault(cudaErrorLaunchOutOfResources, "it uses at least " + to_string(shared_in_use) +
+                                             " bytes of shared memory, over the limit of " + to_string(shared_allowed));
   }
   memset(region.start, 0xff, region.size);
   region.last_use = now();
@@ -137,15 +138,17 @@ void check(const void* pointer, size_t bytes, Kind kind, const void* code) {
   auto address = static_cast<const char*>(pointer);
   if (!in_kernel()) {
     Region* region = options.strict && bytes ? find(address) : nullptr;
-    if (region) fail(cudaErrorIllegalAddress, "host code" + (verbs[kind] + region->name) + place(code) + ", which is device memory");
+    if (region)
+      fail(cudaErrorIllegalAddress,
+           "host code" + (verbs[kind] + region->name) + place(code) + ", which is device memory");
     return;
   }
   last_code = code;
   Region* region = bytes ? find(address) : nullptr;
   if (!region) return;
   if (address < region->start || address + bytes > region->start + region->size) {
-    fault(cudaErrorIllegalAddress,
-          "out of bounds: " + describe(*region, address, bytes, kind, code) + ", which has " + to_string(region->size) + " bytes");
+    fault(cudaErrorIllegalAddress, "out of bounds: " + describe(*region, address, bytes, kind, code) + ", which has " +
+                                       to_string(region->size) + " bytes");
   }
   if (region->shared && !in_this_block(region->last_use)) enter_shared(*region);
   if (region->read_only && kind != reads) {
@@ -158,7 +161,8 @@ void on_bad_address(int number, siginfo_t* info, void*) {
   if (!in_kernel()) return void(signal(number, SIG_DFL));
   char address[32];
   snprintf(address, sizeof address, "%#tx", ptrdiff_t(info->si_addr));
-  fault(cudaErrorIllegalAddress, "out of bounds: " + thread_name(now().thread) + " uses the address " + address + place(last_code));
+  fault(cudaErrorIllegalAddress,
+        "out of bounds: " + thread_name(now().thread) + " uses the address " + address + place(last_code));
 }
 
 }  // namespace
@@ -181,7 +185,8 @@ bool release(void* address) {
 bool fits_allocation(const void* address, size_t bytes) {
   std::lock_guard lock(device);
   Region* region = find(address);
-  return !region || (address >= region->start && static_cast<const char*>(address) + bytes <= region->start + region->size);
+  return !region ||
+         (address >= region->start && static_cast<const char*>(address) + bytes <= region->start + region->size);
 }
 
 void* shared(size_t bytes, const char* name) { return add_region(bytes, string("shared '") + name + "'", true)->start; }
@@ -223,11 +228,15 @@ void kp_emulator_label(void* address, const char* name, bool read_only) {
 }
 
 #define KP_CALLER __builtin_return_address(0)
-#define KP_HOOKS(prefix, bytes)                                                             \
+#define KP_HOOKS(prefix, bytes)                                                                 \
   void __tsan_##prefix##read##bytes(void* address) { check(address, bytes, reads, KP_CALLER); } \
   void __tsan_##prefix##write##bytes(void* address) { check(address, bytes, writes, KP_CALLER); }
-KP_HOOKS(, 1) KP_HOOKS(, 2) KP_HOOKS(, 4) KP_HOOKS(, 8) KP_HOOKS(, 16)
-KP_HOOKS(unaligned_, 2) KP_HOOKS(unaligned_, 4) KP_HOOKS(unaligned_, 8) KP_HOOKS(unaligned_, 16)
+#define KP_WIDE_HOOKS(bytes) KP_HOOKS(, bytes) KP_HOOKS(unaligned_, bytes)
+KP_HOOKS(, 1);
+KP_WIDE_HOOKS(2);
+KP_WIDE_HOOKS(4);
+KP_WIDE_HOOKS(8);
+KP_WIDE_HOOKS(16);
 void __tsan_read_range(void* address, size_t bytes) { check(address, bytes, reads, KP_CALLER); }
 void __tsan_write_range(void* address, size_t bytes) { check(address, bytes, writes, KP_CALLER); }
 void __tsan_init() {}
@@ -236,13 +245,23 @@ void __tsan_vptr_read(void*) {}
 void __tsan_atomic_thread_fence(int) { __sync_synchronize(); }
 
 // Host code's own atomics, such as those of static variables and std::shared_ptr.
-#define KP_ATOMIC_HOOKS(bits)                                                                                      \
+#define KP_ATOMIC_HOOKS(bits)                                                                                          \
   uint##bits##_t __tsan_atomic##bits##_load(uint##bits##_t* at, int) { return __atomic_load_n(at, __ATOMIC_SEQ_CST); } \
-  void __tsan_atomic##bits##_store(uint##bits##_t* at, uint##bits##_t v, int) { __atomic_store_n(at, v, __ATOMIC_SEQ_CST); } \
-  uint##bits##_t __tsan_atomic##bits##_exchange(uint##bits##_t* at, uint##bits##_t v, int) { return __atomic_exchange_n(at, v, __ATOMIC_SEQ_CST); } \
-  uint##bits##_t __tsan_atomic##bits##_fetch_add(uint##bits##_t* at, uint##bits##_t v, int) { return __sync_fetch_and_add(at, v); } \
-  uint##bits##_t __tsan_atomic##bits##_fetch_sub(uint##bits##_t* at, uint##bits##_t v, int) { return __sync_fetch_and_sub(at, v); }
-KP_ATOMIC_HOOKS(8) KP_ATOMIC_HOOKS(32) KP_ATOMIC_HOOKS(64)
+  void __tsan_atomic##bits##_store(uint##bits##_t* at, uint##bits##_t v, int) {                                        \
+    __atomic_store_n(at, v, __ATOMIC_SEQ_CST);                                                                         \
+  }                                                                                                                    \
+  uint##bits##_t __tsan_atomic##bits##_exchange(uint##bits##_t* at, uint##bits##_t v, int) {                           \
+    return __atomic_exchange_n(at, v, __ATOMIC_SEQ_CST);                                                               \
+  }                                                                                                                    \
+  uint##bits##_t __tsan_atomic##bits##_fetch_add(uint##bits##_t* at, uint##bits##_t v, int) {                          \
+    return __sync_fetch_and_add(at, v);                                                                                \
+  }                                                                                                                    \
+  uint##bits##_t __tsan_atomic##bits##_fetch_sub(uint##bits##_t* at, uint##bits##_t v, int) {                          \
+    return __sync_fetch_and_sub(at, v);                                                                                \
+  }
+KP_ATOMIC_HOOKS(8);
+KP_ATOMIC_HOOKS(32);
+KP_ATOMIC_HOOKS(64);
 
 void* kp_emulator_memcpy(void* to, const void* from, size_t bytes) {
   check(from, bytes, reads, KP_CALLER);
@@ -267,9 +286,10 @@ void __ubsan_handle_type_mismatch_v1(const Misuse* misuse, const char* address) 
   // A local array has whatever alignment g++ gave it, and on a GPU it would be in registers.
   Region* region = in_kernel() ? find(address) : nullptr;
   if (!region) return;
-  fault(cudaErrorMisalignedAddress,
-        "misaligned access: " + thread_name(now().thread) + " uses offset " + to_string(address - region->start) + " of " +
-            region->name + " as a type that needs " + to_string(1 << misuse->log_alignment) + "-byte alignment" + place(KP_CALLER));
+  fault(cudaErrorMisalignedAddress, "misaligned access: " + thread_name(now().thread) + " uses offset " +
+                                        to_string(address - region->start) + " of " + region->name +
+                                        " as a type that needs " + to_string(1 << misuse->log_alignment) +
+                                        "-byte alignment" + place(KP_CALLER));
 }
 
 }  // extern "C"

@@ -106,7 +106,8 @@ __attribute__((noinline)) void resume(Thread& thread) {
 template <class Test>
 unsigned lanes_where(Thread* warp, Test test) {
   unsigned found = 0;
-  for (int lane = 0; lane < 32 && warp + lane < threads + thread_count; ++lane) found |= unsigned(test(warp[lane])) << lane;
+  for (int lane = 0; lane < 32 && warp + lane < threads + thread_count; ++lane)
+    found |= unsigned(test(warp[lane])) << lane;
   return found;
 }
 
@@ -158,7 +159,8 @@ void record_fault(cudaError_t error, const string& cause) {
 string doing(const Thread& thread) {
   string name = thread_name(&thread - threads);
   if (!thread.alive()) return name + " skipped it";
-  return name + (thread.state == Thread::at_barrier ? " waits in __syncthreads" : " waits for its warp") + place(thread.code);
+  return name + (thread.state == Thread::at_barrier ? " waits in __syncthreads" : " waits for its warp") +
+         place(thread.code);
 }
 
 // Returns whether the block has more to do.
@@ -202,7 +204,8 @@ void run_block() {
 // Empty if a GPU would accept the launch.
 string refusal(dim3 grid, dim3 block, size_t shared_bytes, size_t shared_limit) {
   uint64_t count = uint64_t(block.x) * block.y * block.z;
-  if (!count || count > max_threads || block.z > 64) return "a block of " + triple(block) + " threads is over the limit of 1024, or empty";
+  if (!count || count > max_threads || block.z > 64)
+    return "a block of " + triple(block) + " threads is over the limit of 1024, or empty";
   if (int64_t(count) > kernel.max_threads) return to_string(count) + " threads are over its __launch_bounds__";
   if (!grid.x || !grid.y || !grid.z || grid.x > INT32_MAX || grid.y > 65535 || grid.z > 65535) {
     return "a grid of " + triple(grid) + " blocks is over the limit of (2147483647, 65535, 65535), or empty";
@@ -259,7 +262,8 @@ int barrier(bool vote, const char* file, int line) {
 Lanes exchange(unsigned mask, uint64_t value) {
   const void* code = __builtin_return_address(0);
   if (!(mask >> lane() & 1)) {
-    fault(cudaErrorIllegalInstruction, thread_name(running - threads) + " is not in the mask that it passes" + place(code));
+    fault(cudaErrorIllegalInstruction,
+          thread_name(running - threads) + " is not in the mask that it passes" + place(code));
   }
   running->mask = mask;
   running->value = value;

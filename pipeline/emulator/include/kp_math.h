@@ -30,10 +30,10 @@ KP_FUNCTION(long long llmax(long long a, long long b), max(a, b))
   KP_FUNCTION(T rsqrt##f(T x), 1 / sqrt(x))                           \
   KP_FUNCTION(T rcbrt##f(T x), 1 / cbrt(x))                           \
   KP_FUNCTION(T rhypot##f(T x, T y), 1 / hypot(x, y))                 \
-  KP_FUNCTION(T norm3d##f(T x, T y, T z), sqrt(x* x + y * y + z * z)) \
+  KP_FUNCTION(T norm3d##f(T x, T y, T z), sqrt(x * x + y * y + z * z)) \
   KP_FUNCTION(T normcdf##f(T x), erfc(-x / M_SQRT2) / 2)              \
-  KP_FUNCTION(T sinpi##f(T x), sin(M_PI* x))                          \
-  KP_FUNCTION(T cospi##f(T x), cos(M_PI* x))                          \
+  KP_FUNCTION(T sinpi##f(T x), sin(M_PI * x))                          \
+  KP_FUNCTION(T cospi##f(T x), cos(M_PI * x))                          \
   KP_FUNCTION(void sincospi##f(T x, T* s, T* c), void((*s = sinpi##f(x), *c = cospi##f(x))))
 KP_REAL(float, f)
 KP_REAL(double, )
@@ -64,7 +64,7 @@ KP_FUNCTION(double __fma_rn(double a, double b, double c), fma(a, b, c))
 #define KP_ROUNDED(T, f)                        \
   KP_FUNCTION(T __##f##add_rn(T a, T b), a + b) \
   KP_FUNCTION(T __##f##sub_rn(T a, T b), a - b) \
-  KP_FUNCTION(T __##f##mul_rn(T a, T b), a* b)  \
+  KP_FUNCTION(T __##f##mul_rn(T a, T b), a * b) \
   KP_FUNCTION(T __##f##div_rn(T a, T b), a / b) \
   KP_FUNCTION(T __##f##rcp_rn(T x), 1 / x)      \
   KP_FUNCTION(T __##f##sqrt_rn(T x), sqrt(x))

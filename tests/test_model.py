@@ -78,3 +78,12 @@ def test_an_op_left_with_no_architecture_is_disabled(project):
     (op,) = read_library().disabled_ops
     assert "'9.0+'" in op.reason
     assert "sm_80" in op.reason
+
+
+def test_a_workload_can_be_meant_for_one_dtype(project):
+    project.edit(OP, "{ n = 100 }", "{ n = 1, dtype = 'half' }")
+    with pytest.raises(PipelineError, match="no workload fits dtype=float32"):
+        read_library()
+    project.edit(OP, "checks = [", "checks = [{ n = 2 }, ")
+    (op,) = read_library().ops
+    assert [[w.values for w in op.fitting(op.checks, v)] for v in op.variants] == [[{"n": 2}], [{"n": 2}, {"n": 1}]]

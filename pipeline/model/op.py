@@ -40,6 +40,7 @@ class Workload(Struct, frozen=True):
 
     values: dict[str, Value]
     absent: tuple[str, ...] = ()
+    dtypes: dict[str, str] = {}  # by axis, for one that is meant for some variants only
 
     def __str__(self) -> str:
         return label(self.table) or "the only workload"
@@ -118,7 +119,8 @@ class Op(Struct, frozen=True):
         defaults = {a.name: a.default for a in self.schema.arguments if a.has_default and not a.is_tensor}
         fits = []
         for workload in workloads:
-            if all(workload.values.get(axis, value) == value for axis, value in axes.items()):
+            given = workload.values | workload.dtypes
+            if all(given.get(axis, value) == value for axis, value in variant.items()):
                 values = defaults | axes | workload.values
                 present = {n: v for n, v in values.items() if v is not None and n not in workload.absent}
                 fits.append(Workload(dict(present), workload.absent))

@@ -109,7 +109,7 @@ def _op(table: OpTable, parsed: Schema, folder: Path, targets: tuple[Target, ...
         excluded=excluded,
         targets=targets,
         nvcc_flags=table.nvcc_flags,
-        checks=workloads.read("checks", table.checks, parsed, dimensions),
+        checks=workloads.read("checks", table.checks, parsed, dimensions, axes),
         rtol=table.tolerance.rtol,
         atol=table.tolerance.atol,
         no_emulator=table.no_emulator,

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -61,9 +62,9 @@ def text(size: Size) -> str:
     return f" {size.operator} ".join(sides)
 
 
-def evaluate(size: Size, values: Mapping[str, object]) -> int:
+def evaluate(size: Size, values: Mapping[str, Any]) -> int:
     try:
-        result: int = eval(text(size), {"cdiv": cdiv}, values)
+        result: int = values[size] if isinstance(size, str) else eval(text(size), {"cdiv": cdiv}, values)
     except ZeroDivisionError:
         raise PipelineError(f"the size {text(size)} divides by zero") from None
     if result < 0:

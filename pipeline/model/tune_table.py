@@ -50,7 +50,7 @@ def read(table: TuneTable, schema: Schema, dimensions: set[str], axes: Mapping[s
         params=table.params,
         restrictions=restrictions,
         defaults=tuple(defaults),
-        workloads=workloads.read("tune.workloads", table.workloads, schema, dimensions),
+        workloads=workloads.read("tune.workloads", table.workloads, schema, dimensions, axes),
         budget=table.budget,
         timeout=table.timeout,
         tolerate=table.tolerate,

@@ -1,20 +1,29 @@
 """Reading the workloads in `checks` and `tune.workloads`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from pipeline.errors import PipelineError, located, require_known
-from pipeline.model import shapes
-from pipeline.model.op import Op, Workload, label
+from pipeline.model import dtypes, shapes
+from pipeline.model.op import Choice, Op, Workload, label
 from pipeline.model.schema import Schema
 
 _TYPES: dict[str, Any] = {"int": int, "float": float, "bool": bool, "int[]": tuple[int, ...]}
 
 
-def read(key: str, tables: tuple[dict[str, Any], ...], schema: Schema, dimensions: set[str]) -> tuple[Workload, ...]:
+def read(
+    key: str,
+    tables: tuple[dict[str, Any], ...],
+    schema: Schema,
+    dimensions: set[str],
+    axes: Mapping[str, tuple[Choice, ...]],
+) -> tuple[Workload, ...]:
     types = dict.fromkeys(sorted(dimensions), int) | {"absent": tuple[str, ...]}
     types |= {a.name: _TYPES[a.type] for a in schema.arguments if not a.is_tensor}
+    dtype_axes = [axis for axis, values in axes.items() if isinstance(values[0], str)]
+    types |= dict.fromkeys(dtype_axes, str)
     found = []
     for number, table in enumerate(tables):
         with located(f"{key}[{number}]"):
@@ -24,18 +33,14 @@ def read(key: str, tables: tuple[dict[str, Any], ...], schema: Schema, dimension
             require_known("optional argument", absent, [a.name for a in schema.arguments if a.optional])
             if both := values.keys() & absent:
                 raise PipelineError(f"'{min(both)}' has a value, but is listed as absent")
-            found.append(Workload(values, absent))
+            chosen = {axis: dtypes.canonical(values.pop(axis)) for axis in dtype_axes if axis in values}
+            found.append(Workload(values, absent, chosen))
     return tuple(found)
 
 
 def validate(op: Op) -> None:
     """Holds every workload against every variant that it fits."""
-    seen = set()
     for variant in op.variants:
-        # Dtypes play no part in a workload.
-        if (axes := tuple(value for value in variant.values() if not isinstance(value, str))) in seen:
-            continue
-        seen.add(axes)
         if not op.fitting(op.checks, variant):
             raise PipelineError(f"checks: no workload fits {label(variant) or 'the op'}, so it can't be verified")
         for key, workloads in (("checks", op.checks), ("tune.workloads", op.tuning.workloads)):

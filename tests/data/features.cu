@@ -106,7 +106,10 @@ void Kernels::features(kp::Tensor<const float> x_view, kp::Tensor<float> out_vie
       shared_memory<<<1, 128, 90000, stream>>>(x, out);
       break;
     case 2:
-      three_d<<<dim3{2, 2, 2}, dim3(4, 2, 2)>>>(x, out);
+      cudaStream_t side;
+      cudaStreamCreate(&side);
+      three_d<<<dim3{2, 2, 2}, dim3(4, 2, 2), 0, side>>>(x, out);
+      cudaStreamDestroy(side);
       break;
     case 3:
       LAUNCH(warps, x, out);

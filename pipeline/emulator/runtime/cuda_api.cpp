@@ -2,6 +2,7 @@
 // here, so a wrong signature doesn't compile. Everything is synchronous, and streams are ignored.
 #include <cuda_runtime_api.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <chrono>
@@ -94,6 +95,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int num
       {cudaDevAttrComputeCapabilityMajor, p.major},
       {cudaDevAttrComputeCapabilityMinor, p.minor},
       {cudaDevAttrMultiProcessorCount, p.multiProcessorCount},
+      {cudaDevAttrComputeMode, cudaComputeModeDefault},
       {cudaDevAttrWarpSize, p.warpSize},
       {cudaDevAttrMaxThreadsPerBlock, p.maxThreadsPerBlock},
       {cudaDevAttrMaxThreadsPerMultiProcessor, p.maxThreadsPerMultiProcessor},
@@ -131,6 +133,12 @@ cudaError_t cudaFree(void* address) {
 }
 cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t) { return cudaMalloc(address, bytes); }
 cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return cudaFree(address); }
+
+cudaError_t cudaMallocHost(void** address, size_t bytes) {
+  return (*address = malloc(bytes)) ? cudaSuccess : fail(cudaErrorMemoryAllocation, "out of memory");
+}
+cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned) { return cudaMallocHost(address, bytes); }
+cudaError_t cudaFreeHost(void* address) { return free(address), cudaSuccess; }
 
 cudaError_t cudaMemset(void* address, int value, size_t bytes) {
   if (!fits_allocation(address, bytes)) {
@@ -177,6 +185,10 @@ cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes
                                       cudaStream_t) {
   return cudaMemcpyFromSymbol(to, symbol, bytes, offset, kind);
 }
+
+cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = nullptr, cudaSuccess; }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
+cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) {
   return *event = reinterpret_cast<cudaEvent_t>(new Time), cudaSuccess;

@@ -205,5 +205,5 @@ def test_a_terminal_gets_live_progress_and_a_pipe_gets_plain_lines(project):
         while True:
             shown += os.read(ours, 4096)
     assert child.wait() == 0
-    assert all(part in shown for part in (b"\x1b[?25l", b"0/1", b"[red]hi", b"\x1b[?25h", b"ok: 1 run"))
+    assert all(part in shown for part in (b"\x1b[?25l", b"0/2", b"[red]hi", b"\x1b[?25h", b"ok: 2 run"))
     assert "\x1b" not in project.doit("-a", "codegen")

@@ -5,7 +5,10 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
+import time
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from helpers import FILL, NVCC, Project, require
@@ -155,3 +158,22 @@ def test_kp_nvcc_shares_too_and_warns_once_for_a_whole_build(tmp_path):
 def test_a_bad_url_is_an_error_without_its_password(project):
     run = project.sources(fill=FILL).fails(f"remote=ftp://me:{SECRET}@127.0.0.1/x")
     assert ("use redis://" in run, SECRET in run) == (True, False)
+
+
+def test_a_slow_remote_is_given_up(tmp_path):
+    class Slow(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            time.sleep(1.5)
+            self.send_error(404)
+
+    asked = []
+    with ThreadingHTTPServer(("127.0.0.1", 0), Slow) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            env = {"KP_REMOTE": f"http://127.0.0.1:{server.server_port}", "KP_REMOTE_MODE": "read-only"}
+            run = clone(tmp_path, "p", env).doit()
+        finally:
+            server.shutdown()
+    assert (run.output.count("warning"), "is too slow" in run) == (1, True)
+    assert len(asked) <= 6

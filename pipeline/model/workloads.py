@@ -20,7 +20,7 @@ def read(
     dimensions: set[str],
     axes: Mapping[str, tuple[Choice, ...]],
 ) -> tuple[Workload, ...]:
-    types = dict.fromkeys(sorted(dimensions), int) | {"absent": tuple[str, ...]}
+    types: dict[str, Any] = dict.fromkeys(sorted(dimensions), int) | {"absent": tuple[str, ...]}
     types |= {a.name: _TYPES[a.type] for a in schema.arguments if not a.is_tensor}
     dtype_axes = [axis for axis, values in axes.items() if isinstance(values[0], str)]
     types |= dict.fromkeys(dtype_axes, str)

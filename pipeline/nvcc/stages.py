@@ -225,7 +225,10 @@ class _Run:
         measuring = self.site.measure and stage.kind == PTXAS
         if quiet := measuring and not {"-v", "--verbose"} & set(stage.cmd):
             extra += ("-v",)
-        verbose = self._execute(stage, [*stage.cmd, *extra])
+        try:
+            verbose = self._execute(stage, [*stage.cmd, *extra])
+        except CompileError as error:
+            raise CompileError(error.cmd, trail.without_info(error.output), error.status) if quiet else error from None
         self.printed[stage] = printed = trail.without_info(verbose) if quiet else verbose
         files.require_space(self.site.keep)
         entry = {"printed": self._portable(stage, os.fsencode(printed))}

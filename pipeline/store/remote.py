@@ -5,6 +5,7 @@ import queue
 import re
 import threading
 import time
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -17,7 +18,8 @@ from pipeline.errors import PipelineError
 from pipeline.store.folder import VERSION, Entry, Folder, unseal
 
 _PATIENCE = 2.5  # seconds without an answer
-_SLOWEST = 1.0, 1 << 20  # seconds for a request, and bytes a second on top of that
+_USUAL = 0.3  # seconds for a request, and for each MiB of it
+_MOST_DELAY = 4.0  # seconds beyond the usual, over all requests
 _REST = 60  # seconds for which other processes leave a failing remote alone
 _UPLOADERS = 8
 
@@ -70,11 +72,10 @@ class Shared(Folder, frozen=True):
             # Only its kind: the message may quote a request, with its credentials.
             self._give_up("refuses us" if isinstance(error, opendal.exceptions.PermissionDenied) else "does not answer")
             return None
-        # An upload holds nothing up, so it may take longer.
-        if (
-            time.monotonic() - start
-            > _SLOWEST[0] * (1 if upload is None else 2) + len(data or upload or b"") / _SLOWEST[1]
-        ):
+        # Uploads run side by side and hold nothing up, so each counts for less.
+        late = time.monotonic() - start - _USUAL * (1 + len(data or upload or b"") / 2**20)
+        _delays[self.url] += max(late, 0) / (1 if upload is None else _UPLOADERS)
+        if _delays[self.url] > _MOST_DELAY:
             self._give_up("is too slow")
         return data
 
@@ -96,6 +97,7 @@ class Shared(Folder, frozen=True):
 
 
 _DOWNLOADED = events.Stage("remote entry", "cached")
+_delays: defaultdict[str, float] = defaultdict(float)
 _given_up: dict[str, int] = {}
 
 

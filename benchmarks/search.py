@@ -62,6 +62,9 @@ def at_random(names, times, seed):
 def kernel_tuner(strategy, names, times, seed):
     from kernel_tuner import tune_kernel
 
+    def is_recorded(params):
+        return tuple(params[name] for name in names) in times
+
     params = {name: sorted({key[i] for key in times}) for i, name in enumerate(names)}
     recorded = {
         ",".join(map(str, key)): dict(zip(names, key, strict=True))
@@ -74,7 +77,7 @@ def kernel_tuner(strategy, names, times, seed):
         path.write_text(json.dumps(described | {"tune_params_keys": names, "tune_params": params, "cache": recorded}))
         results, _ = tune_kernel(
             *("k", f"__global__ void k() {{ /* {' '.join(names)} */ }}", 1, [], params),
-            restrictions=lambda *p: (tuple(p[0][n] for n in names) if isinstance(p[0], dict) else p) in times,
+            restrictions=is_recorded,
             strategy=strategy,
             strategy_options={"max_fevals": max(BUDGETS)},
             cache=str(path),

@@ -134,10 +134,7 @@ dtype = {json.dumps(list(dtypes))}
 
     def attempt(self, *args, env=None):
         with self.start(*args, env=env) as child:
-            try:
-                output = child.communicate(timeout=600)[0]
-            finally:
-                child.kill()
+            output = finished(child)
         run = Run(child.returncode, output)
         assert "Traceback" not in run or "debug=1" in args, run
         return run
@@ -170,6 +167,14 @@ dtype = {json.dumps(list(dtypes))}
 
     def processes(self):
         return processes_in(self.root)
+
+
+def finished(child):
+    """Its output. A hang fails the test instead of holding up the suite."""
+    try:
+        return child.communicate(timeout=300)[0]
+    finally:
+        child.kill()
 
 
 def processes_in(folder):

@@ -1,15 +1,22 @@
 """A real Dask scheduler and workers, each in a folder of its own."""
 
 import importlib.util
+import os
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from helpers import FILL, TOOLKITS, Project, eventually, processes_in, require
+from helpers import FILL, TOOLKITS, Project, eventually, finished, processes_in, require
 from servers import free_port, running
 from test_gpu_path import FILE, gpu, log, shim, winners  # noqa: F401
+
+from pipeline.files import Scratch
+from pipeline.nvcc.compiler import Compiler
+from pipeline.store.cache import Cache
+from pipeline.store.folder import Folder
 
 DASK = Path(sys.executable).with_name("dask")
 
@@ -121,9 +128,36 @@ def test_one_run_tunes_several_models_and_outlives_a_gpu(cluster, gpu):  # noqa:
     with gpu.library(archs="'8.0 9.0'").start(f"scheduler={cluster.address}") as child:
         eventually(lambda: seen.extend(log(gpu)) or any(row[1] != "GPU-h" for row in seen) or child.poll(), 300)
         workers[next((row[1][4:] for row in seen if row[1] != "GPU-h"), "a1")].kill()
-        output = child.stdout.read()
+        output = finished(child)
     assert child.returncode == 0, output
     assert winners(gpu) == winners(gpu, FILE.replace("a100", "h100")) == [(10, 1), (1000, 2)]
     rows = seen + log(gpu)
     assert {row[1] for row in rows} == {f"GPU-{name}" for name in places}
     assert {int(row[0]) for row in rows}.isdisjoint(worker.pid for worker in workers.values())
+
+
+class DiesWhenFetched:
+    """A result that is pickled only when it is handed over."""
+
+    def __reduce__(self):
+        os._exit(1)
+
+
+def test_a_worker_that_dies_while_handing_over_is_lost_and_not_waited_for(cluster, tmp_path):
+    from pipeline.cluster.client import Cluster as Client
+    from pipeline.cluster.client import Lost
+
+    cluster.start(one={"PYTHONPATH": str(Path(__file__).parent)})
+    toolchain = Compiler("", Cache(Folder(tmp_path, 1 << 20)), Scratch(tmp_path), None).toolchain()
+    client, lost = Client(cluster.address, toolchain), threading.Event()
+
+    def call():
+        try:
+            client.call(list(client.workers()), DiesWhenFetched)
+        except Lost:
+            lost.set()
+
+    assert client.workers()
+    threading.Thread(target=call, daemon=True).start()
+    assert lost.wait(60)
+    client._client.close()

@@ -84,15 +84,23 @@ class Cluster:
         done = threading.Event()
         future.add_done_callback(lambda _: done.set())
         try:
-            while not done.wait(0.05):
+            patience = 0.5
+            while True:
+                if done.wait(0.05):
+                    if future.status == "cancelled":
+                        raise Lost
+                    # A worker may die between finishing and handing over, and Dask would then wait for ever.
+                    try:
+                        result: T = future.result(patience)
+                        return result
+                    except TimeoutError:
+                        if future.status == "error":
+                            raise
+                        patience *= 2  # or the result is only large
                 if process.current.get().killed:
                     raise Stopped
                 if self.workers().keys().isdisjoint(workers):
                     raise Lost
-            if future.status in ("cancelled", "lost"):
-                raise Lost
-            result: T = future.result()
-            return result
         except KilledWorker:
             raise PipelineError("a job killed every Dask worker that tried it, probably for memory") from None
         finally:

@@ -136,28 +136,28 @@ def test_one_run_tunes_several_models_and_outlives_a_gpu(cluster, gpu):  # noqa:
     assert {int(row[0]) for row in rows}.isdisjoint(worker.pid for worker in workers.values())
 
 
-class DiesWhenFetched:
-    """A result that is pickled only when it is handed over."""
-
-    def __reduce__(self):
-        os._exit(1)
-
-
 def test_a_worker_that_dies_while_handing_over_is_lost_and_not_waited_for(cluster, tmp_path):
     from pipeline.cluster.client import Cluster as Client
     from pipeline.cluster.client import Lost
 
-    cluster.start(one={"PYTHONPATH": str(Path(__file__).parent)})
+    def job():
+        class DiesWhenFetched:
+            def __reduce__(self):
+                os._exit(1)
+
+        return DiesWhenFetched()
+
+    cluster.start(one={})
     toolchain = Compiler("", Cache(Folder(tmp_path, 1 << 20)), Scratch(tmp_path), None).toolchain()
     client, lost = Client(cluster.address, toolchain), threading.Event()
 
     def call():
         try:
-            client.call(list(client.workers()), DiesWhenFetched)
+            client.call(list(client.workers()), job)
         except Lost:
             lost.set()
 
     assert client.workers()
     threading.Thread(target=call, daemon=True).start()
-    assert lost.wait(60)
+    assert lost.wait(30)
     client._client.close()

@@ -32,7 +32,8 @@ class Cluster:
         except ImportError:
             raise PipelineError("scheduler= needs the `cluster` extra: pip install 'dask[distributed]'") from None
         # We report what matters ourselves. Its advice on large arguments is meant for data frames.
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        for name in ("distributed", "asyncio"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         warnings.filterwarnings("ignore", module="distributed")
         self.address = address
         self.toolchain = toolchain

@@ -24,6 +24,7 @@ Variant = dict[str, Choice]  # a value for each axis
 Params = dict[str, Choice]  # a value for each param
 
 ID_LENGTH = 12  # of a candidate's id, in hexadecimal digits
+LARGE = 2**31  # elements, from which an int can't index a tensor
 USUAL_SIZE = 3  # of a "_", in a workload that doesn't say
 
 _NUMBER_DTYPES = {Kind.INT: "int64", Kind.FLOAT: "float64", Kind.BOOL: "bool"}
@@ -44,6 +45,13 @@ class Excluded(NamedTuple):
 
     variant: Variant
     reason: str
+
+
+class Alias(NamedTuple):
+    """Two tensors that may be the same view."""
+
+    written: str
+    read: str
 
 
 class Candidate(Struct, frozen=True):
@@ -141,6 +149,8 @@ class Op(Struct, frozen=True):
     only_if: dict[str, str] = {}  # for an optional result, the argument that must be true or present
     solutions: tuple[Solution, ...] = ()
     families: tuple[Family, ...] = ()
+    may_alias: tuple[Alias, ...] = ()
+    large: bool = False  # whether a tensor may have, or span, LARGE elements or more
 
     @property
     def name(self) -> str:

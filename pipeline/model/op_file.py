@@ -17,7 +17,7 @@ from pipeline.model import (
 )
 from pipeline.model.archs import Target
 from pipeline.model.exclusions import Exclusion, Reason
-from pipeline.model.op import DisabledOp, Op
+from pipeline.model.op import Alias, DisabledOp, Op
 from pipeline.model.schema import Schema
 from pipeline.model.shape_table import Sizing
 from pipeline.model.toml import Table
@@ -43,6 +43,8 @@ class OpTable(Table, frozen=True):
     checks: tuple[dict[str, Any], ...] = ()
     tolerance: dict[str, Any] = {}
     aligned: dict[str, int] = {}
+    may_alias: tuple[tuple[str, ...], ...] = ()
+    large: bool = False
     disabled: Reason | None = None
     no_emulator: Reason | None = None
     no_race_check: Reason | None = None
@@ -114,6 +116,8 @@ def build(table: OpTable, parsed: Schema, folder: Path, targets: tuple[Target, .
         atol=tolerance.atol,
         tolerances=tolerances.by_name(table.tolerance, written),
         aligned=_aligned(table),
+        may_alias=_aliases(table.may_alias, parsed),
+        large=table.large,
         no_emulator=table.no_emulator,
         no_race_check=table.no_race_check,
         tuning=tune_table.read(table.tune, parsed, axes, sizing, reader.read("tune.workloads", table.tune.workloads)),
@@ -150,3 +154,19 @@ def _aligned(table: OpTable) -> dict[str, int]:
         if not 0 < alignment <= MAX_ALIGNMENT or alignment.bit_count() != 1:
             raise PipelineError(f"aligned.{tensor}: {alignment} is not a power of two from 1 to {MAX_ALIGNMENT} bytes")
     return table.aligned
+
+
+def _aliases(groups: tuple[tuple[str, ...], ...], parsed: Schema) -> tuple[Alias, ...]:
+    tensors = {tensor.name: tensor for tensor in parsed.tensors}
+    found = []
+    for index, group in enumerate(groups):
+        with located(f"may_alias[{index}]"):
+            require_known("tensor", group, tensors)
+            written = [name for name in group if tensors[name].is_written]
+            read = [name for name in group if not tensors[name].is_written]
+            if len(written) != 1 or not read:
+                raise PipelineError("name one tensor that the op writes, and one or more that it only reads")
+            if len({tensors[name].is_list for name in group}) > 1:
+                raise PipelineError("a list of tensors can only be the same as another list, element by element")
+            found += [Alias(written[0], name) for name in read]
+    return tuple(dict.fromkeys(found))

@@ -42,6 +42,10 @@ def project(unbuilt, monkeypatch):
         (OP, "[tune]", "[tune]\ndefault = { A = 3 }", "tune.default: A = 3 is not among [1, 2, 4]"),
         (OP, "[tune]", "[tune]\ntolerate = ['all']", "tune.tolerate[0]"),
         (OP, "[tune]", "[[exclude]]\nwhen = { dtype = 'int8' }\nreason = 'r'\n[tune]", "unknown value of dtype 'int8'"),
+        (OP, "checks", "may_alias = [['ot', 'x']]\nchecks", "may_alias[0]: unknown tensor 'ot'; did you mean 'out'?"),
+        (OP, "checks", "may_alias = [['x', 'x']]\nchecks", "may_alias[0]: name one tensor that the op writes"),
+        (OP, "checks", "may_alias = [['out']]\nchecks", "may_alias[0]: name one tensor that the op writes"),
+        (OP, "checks", "may_alias = ['out', 'x']\nchecks", "may_alias[0]: Expected `array`"),
         (OP, "k.cu", "missing.cu", "kernels/twice/missing.cu does not exist"),
     ],
 )

@@ -15,6 +15,7 @@ from pipeline.engine.looking import only_looks
 from pipeline.engine.run import Run
 from pipeline.model.library import Source
 from pipeline.steps import check, codegen, compile, device, dispatch, editor, link, tune, verify, wheel
+from pipeline.steps.generator import step as generator_step
 from pipeline.steps.step import Step
 from pipeline.store import counters
 
@@ -51,7 +52,7 @@ def task_codegen() -> Iterator[Task]:
     run = _run()
     yield {"name": None, "doc": task_codegen.__doc__, "task_dep": ["_editor"]}
     for generator in run.library.generators:
-        yield _subtask("codegen", generator.name, codegen.generator_step(run.workshop, generator))
+        yield _subtask("codegen", generator.name, generator_step(run.workshop, generator))
     for op in run.library.ops:
         yield _subtask("codegen", op.name, codegen.op_step(run.workshop, op))
     yield from _disabled_ops()

@@ -138,7 +138,7 @@ def tensor_spec(tensor: Argument, op: Op) -> str:
     role = "written" if tensor.is_written else "read"
     if tensor.is_result:
         role = "result"
-    return f"{{{', '.join(map(literal, fields))}, kp::Strides::{strides}, kp::Role::{role}}}"
+    return f"{{{', '.join(map(literal, fields))}, kp::Strides::{strides}, kp::Role::{role}, {literal(op.large)}}}"
 
 
 def shape_of(tensor: Argument, op: Op) -> str:

@@ -33,7 +33,11 @@ struct TensorSpec {
   bool optional;
   Strides strides;
   Role role;
+  bool large;  // as op.toml has it
 };
+
+// Has the caller allocate a result, or a list of them, unless one is too large.
+DLTensor* make(Caller& caller, int slot, const TensorSpec& spec, List<Shape> shapes, int64_t dtype);
 
 // From a tensor's lowest address to its highest.
 struct Extent {
@@ -68,6 +72,7 @@ class Checked {
   void check_device(Binding& device) const;
   void check_rank() const;
   void check_sizes() const;
+  void check_span() const;
   void check_address(int64_t alignment) const;
   void accept_solution(Binding& dimension, int64_t value) const;
   void read_strides();
@@ -80,9 +85,15 @@ class Checked {
   int64_t strides_[max_rank];
 };
 
-// Refuses a written tensor that has an element twice, or shares one with another view.
+// Two parameters that may be the same view. Lists may be so element by element.
+struct Alias {
+  const char* written;
+  const char* read;
+};
+
+// Refuses a written tensor that has an element twice, or shares one with another tensor that is not its alias.
 // Returns whether the call may change what it reads.
-bool check_overlaps(std::initializer_list<List<Checked>> parameters);
+bool check_overlaps(std::initializer_list<List<Checked>> parameters, std::initializer_list<Alias> may_alias);
 
 // The compute capabilities that can run one kind of code.
 struct Target {

@@ -198,10 +198,4 @@ Shape shape_of(const char* result, const Binding* first, std::initializer_list<i
   return shape;
 }
 
-DLTensor* make(Caller& caller, int slot, const Shape* shapes, int64_t count, int64_t dtype) {
-  DLTensor* made = caller.make(slot, shapes, count, dtype);
-  if (!made) refuse_call("the caller could not make a result");
-  return made;
-}
-
 }  // namespace kp

@@ -85,7 +85,6 @@ void decide_dtype(Binding& axis, const DLTensor* result, const char* name);
 void require_keyword(const Binding& axis, const char* choices);
 // The shape of a result. `first` is the binding of its first size if that is flattened, and otherwise null.
 Shape shape_of(const char* result, const Binding* first, std::initializer_list<int64_t> sizes);
-DLTensor* make(Caller& caller, int slot, const Shape* shapes, int64_t count, int64_t dtype);
 
 }  // namespace kp
 #pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <numeric>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kp_api.h"
@@ -14,14 +15,18 @@
 namespace kp {
 namespace {
 
-constexpr int most_tries = 100000;  // about a millisecond. After that, nothing is proven and the call goes ahead
+using std::string;
+using std::string_view;
+
+constexpr int most_tries = 100000;
+
+// Thrown by a search that has used all its tries.
+struct Unproven {};
 
 // A stride, which is taken from none to `most` times.
 struct Term {
   int64_t stride;
   int64_t most;
-
-  bool operator==(const Term& other) const { return stride == other.stride && most == other.most; }
 };
 
 // Enough for two tensors.
@@ -71,18 +76,24 @@ class Search {
     for (int i = terms_.count - 1; i >= 0; --i) {
       Term term = terms_.items[i];
       largest_[i] = largest_[i + 1] + term.stride * term.most;
-      divisor_[i] = std::gcd(divisor_[i + 1], term.stride);
     }
   }
 
-  // Whether the terms from `first` on are found to add up to `total`.
+  // Whether the terms from `first` on can add up to `total`.
   bool reaches(int64_t total, int first = 0) {
     if (total == 0) return true;
-    if (total < 0 || total > largest_[first] || total % divisor_[first] != 0) return false;
+    if (total < 0 || total > largest_[first]) return false;
+    // The longer strides make only multiples of their common divisor, so the shorter ones must make the remainder.
+    int64_t divisor = 0;
+    for (int i = first; i < terms_.count; ++i) {
+      divisor = std::gcd(divisor, terms_.items[i].stride);
+      if (total % divisor > largest_[i + 1]) return false;
+    }
     Term term = terms_.items[first];
     for (int64_t times = std::min(term.most, total / term.stride); times >= 0; --times) {
       int64_t rest = total - times * term.stride;
-      if (rest > largest_[first + 1] || ++tries_ > most_tries) break;
+      if (rest > largest_[first + 1]) break;
+      if (++tries_ > most_tries) throw Unproven();
       if (reaches(rest, first + 1)) return true;
     }
     return false;
@@ -90,9 +101,7 @@ class Search {
 
  private:
   Terms terms_;
-  // Of the sums of the terms from each one on.
-  int64_t largest_[2 * max_rank + 1] = {};
-  int64_t divisor_[2 * max_rank + 1] = {};
+  int64_t largest_[2 * max_rank + 1] = {};  // sum of the terms from each one on
   int tries_ = 0;
 };
 
@@ -124,10 +133,13 @@ struct View {
 };
 
 bool are_the_same(const Checked& one, const Checked& other) {
-  if (one.value().data != other.value().data || one.element_bytes() != other.element_bytes()) return false;
-  Terms ones = walk(one);
-  Terms others = walk(other);
-  return std::equal(ones.begin(), ones.end(), others.begin(), others.end());
+  Value a = one.value();
+  Value b = other.value();
+  if (a.data != b.data || a.count != b.count || one.element_bytes() != other.element_bytes()) return false;
+  for (int i = 0; i < a.count; ++i) {
+    if (a.sizes[i] != b.sizes[i] || (a.sizes[i] > 1 && a.strides[i] != b.strides[i])) return false;
+  }
+  return true;
 }
 
 // One goes up from its first byte and the other down from its last. They meet if that covers the gap.
@@ -146,20 +158,49 @@ bool share_a_byte(const View& one, const View& other) {
 
 bool is_written(const View& view) { return view.tensor->role() != Role::read; }
 
-[[noreturn]] void refuse_overlap(const View& written, const std::string& what) {
-  fail(bad_call, (std::string(written.tensor->name()) + " is written, but " + what).c_str());
+[[noreturn]] void refuse_overlap(const View& written, const string& what) {
+  fail(bad_call, (string(written.tensor->name()) + " is written, but " + what).c_str());
 }
 
-void check_pair(const View& one, const View& other) {
-  if (are_the_same(*one.tensor, *other.tensor) || !share_a_byte(one, other)) return;
-  const View& written = is_written(one) ? one : other;
-  const View& second = is_written(one) ? other : one;
-  refuse_overlap(written, std::string("it shares memory with ") + second.tensor->name() + ", and is not the same view");
+void check_alone(const View& written) try {
+  if (overlaps_itself(*written.tensor)) refuse_overlap(written, "some of its elements share memory");
+} catch (const Unproven&) {
+  refuse_overlap(written, "its strides are too tangled to prove that no two of its elements share memory");
+}
+
+// The two parts of a name such as grads[3].
+struct Name {
+  string_view parameter;
+  string_view index;  // empty for a tensor that is in no list
+
+  explicit Name(string_view name) : parameter(name.substr(0, name.find('['))), index(name.substr(parameter.size())) {}
+};
+
+void check_alias(const View& written, const View& other, std::initializer_list<Alias> may_alias) {
+  Name first(written.tensor->name());
+  Name second(other.tensor->name());
+  bool can_be_allowed = !is_written(other) && first.index == second.index;
+  for (Alias alias : may_alias) {
+    if (can_be_allowed && first.parameter == alias.written && second.parameter == alias.read) return;
+  }
+  string why = string("it is the same view as ") + other.tensor->name();
+  if (is_written(other)) refuse_overlap(written, why + ", which is written too. may_alias can't allow that");
+  if (!can_be_allowed) refuse_overlap(written, why + ". may_alias can pair a list only with another, by index");
+  string line = "may_alias = [[\"" + string(first.parameter) + "\", \"" + string(second.parameter) + "\"]]";
+  refuse_overlap(written, why + ". If the op's kernel is right for that, add this to its op.toml: " + line);
+}
+
+void check_pair(const View& written, const View& other, std::initializer_list<Alias> may_alias) try {
+  if (are_the_same(*written.tensor, *other.tensor)) return check_alias(written, other, may_alias);
+  if (!share_a_byte(written, other)) return;
+  refuse_overlap(written, string("it shares memory with ") + other.tensor->name() + ", and is not the same view");
+} catch (const Unproven&) {
+  refuse_overlap(written, string("the strides are too tangled to prove it apart from ") + other.tensor->name());
 }
 
 }  // namespace
 
-bool check_overlaps(std::initializer_list<List<Checked>> parameters) {
+bool check_overlaps(std::initializer_list<List<Checked>> parameters, std::initializer_list<Alias> may_alias) {
   thread_local std::vector<View> views;  // kept, so that a call allocates nothing
   views.clear();
   for (List<Checked> parameter : parameters) {
@@ -173,12 +214,15 @@ bool check_overlaps(std::initializer_list<List<Checked>> parameters) {
 
   bool in_place = false;
   for (auto one = views.begin(); one != views.end(); ++one) {
-    if (is_written(*one) && overlaps_itself(*one->tensor)) refuse_overlap(*one, "some of its elements share memory");
+    if (is_written(*one)) check_alone(*one);
     in_place |= one->tensor->role() == Role::written;
     for (auto other = one + 1; other != views.end() && other->extent.start < one->end(); ++other) {
-      if (!is_written(*one) && !is_written(*other)) continue;
-      check_pair(*one, *other);
-      in_place |= !is_written(*one) || !is_written(*other);
+      if (is_written(*one)) {
+        check_pair(*one, *other, may_alias);
+      } else if (is_written(*other)) {
+        check_pair(*other, *one, may_alias);
+      }
+      in_place |= is_written(*one) != is_written(*other);
     }
   }
   return in_place;

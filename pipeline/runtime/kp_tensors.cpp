@@ -12,6 +12,8 @@ namespace {
 using std::string;
 using std::to_string;
 
+constexpr int64_t large = int64_t(1) << 31;  // elements, from which an int can't index a tensor
+
 [[noreturn]] void refuse(const TensorSpec& spec, const string& why) {
   fail(bad_call, (spec.name + (" " + why)).c_str());
 }
@@ -33,7 +35,34 @@ string misaligned(int64_t bytes, const string& how) {
   return "must be aligned to " + to_string(bytes) + " bytes, but " + how;
 }
 
+// `verb` says how the tensor comes to so many elements. Both numbers in a packed one count, as a kernel may index them.
+void check_count(const TensorSpec& spec, const char* verb, int64_t elements, DLDataType dtype) {
+  if (spec.large || (elements < large && elements * dtype.lanes < large)) return;
+  string count = to_string(elements) + " elements";
+  if (dtype.lanes > 1) count += " of " + to_string(dtype.lanes) + " numbers each";
+  refuse(spec, verb + (" " + count) + ", and the op takes fewer than 2^31. " +
+                   "If its kernel indexes in 64 bits, add this to its op.toml: large = true");
+}
+
+void check_elements(const TensorSpec& spec, List<int64_t> sizes, DLDataType dtype) {
+  int64_t elements = 1;
+  bool overflows = false;
+  for (int64_t size : sizes) {
+    if (size == 0) return;
+    overflows |= __builtin_mul_overflow(elements, size, &elements);
+  }
+  if (overflows) refuse(spec, "has more elements than fit in 64 bits");
+  check_count(spec, "has", elements, dtype);
+}
+
 }  // namespace
+
+DLTensor* make(Caller& caller, int slot, const TensorSpec& spec, List<Shape> shapes, int64_t dtype) {
+  for (const Shape& shape : shapes) check_elements(spec, {shape.sizes, shape.rank}, numbered_dtype(dtype));
+  DLTensor* made = caller.make(slot, shapes.items, shapes.size, dtype);
+  if (!made) fail(bad_call, "the caller could not make a result");
+  return made;
+}
 
 Checked::Checked(const DLTensor* tensor, const TensorSpec& spec, Binding& device) : tensor_(tensor), spec_(spec) {
   if (!tensor) {
@@ -45,6 +74,7 @@ Checked::Checked(const DLTensor* tensor, const TensorSpec& spec, Binding& device
   check_sizes();
   read_strides();
   if (empty()) return;
+  if (spec.strides != Strides::contiguous) check_span();
   if (!tensor->data) refuse(spec, "has no data");
   // A dtype of less than a byte is none of ours, and is refused later.
   if (element_bytes() > 1) check_address(element_bytes());
@@ -71,14 +101,22 @@ void Checked::check_rank() const {
 }
 
 void Checked::check_sizes() const {
-  int64_t elements = 1;
-  bool is_too_large = false;
-  for (int i = 0; i < tensor_->ndim; ++i) {
-    int64_t size = tensor_->shape[i];
+  List<int64_t> sizes = {tensor_->shape, tensor_->ndim};
+  for (int64_t size : sizes) {
     if (size < 0) refuse(spec_, "has shape " + listed(tensor_->shape, tensor_->ndim) + ", with a negative size");
-    is_too_large |= __builtin_mul_overflow(elements, size, &elements);
   }
-  if (is_too_large && !empty()) refuse(spec_, "has more elements than fit in 64 bits");
+  check_elements(spec_, sizes, tensor_->dtype);
+}
+
+// From its lowest element to its highest.
+void Checked::check_span() const {
+  __int128 span = 1;  // it can't overflow, since the sizes have a product that fits in 64 bits
+  for (int i = 0; i < tensor_->ndim; ++i) {
+    __int128 reach = __int128(tensor_->shape[i] - 1) * strides_[i];
+    span += reach < 0 ? -reach : reach;
+  }
+  if (span > INT64_MAX || span * element_bytes() > INT64_MAX) refuse(spec_, "spans more bytes than fit in 64 bits");
+  check_count(spec_, "spans", int64_t(span), tensor_->dtype);
 }
 
 void Checked::check_address(int64_t alignment) const {

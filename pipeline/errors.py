@@ -46,6 +46,10 @@ class CompileError(CommandError):
         return rejected and "No space left on device" not in self.output
 
 
+class Rejected(PipelineError):
+    """A candidate that ships has failed a check."""
+
+
 class Stopped(Exception):
     """Work was cut short by a failure elsewhere, which is the one to report."""
 

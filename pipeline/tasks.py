@@ -1,6 +1,6 @@
 """The graph, for `from pipeline.tasks import *` in a dodo.py.
 
-    codegen:X -> check:X -> compile:X -> tune:X -> dispatch:X -> link -> verify
+    codegen:X -> check:X -> compile:X -> tune:X -> dispatch:X -> verify:X -> link
 
 A task runs again when the output of one that it `needs` has changed. It only waits for those it comes `after`:
 which of their files it reads, if any, is found out by running it.
@@ -103,7 +103,7 @@ def task_tune() -> Iterator[Task]:
     """Build, verify and time candidates on a GPU or the emulator"""
     run = _run()
     for op in run.library.ops:
-        needs = ["_device", f"check:{op.name}", f"compile:{op.name}", *_plain_objects()]
+        needs = ["_device", f"compile:{op.name}", *_plain_objects()]
         yield _subtask("tune", op.name, tune.step(run.workshop, op), needs)
     yield from _disabled_ops()
 
@@ -112,27 +112,28 @@ def task_dispatch() -> Iterator[Task]:
     """Build the winners, and the table that picks among them"""
     run = _run()
     for op in run.library.ops:
-        needs = ["_device", f"check:{op.name}", f"compile:{op.name}", f"tune:{op.name}", *_plain_objects()]
+        needs = ["_device", f"compile:{op.name}", f"tune:{op.name}", *_plain_objects()]
         yield _subtask("dispatch", op.name, dispatch.step(run.workshop, op), needs)
     yield from _disabled_ops()
 
 
+def task_verify() -> Iterator[Task]:
+    """Run what ships on every architecture, and then call each op through the finished package"""
+    run = _run()
+    yield {"name": None, "doc": task_verify.__doc__, "task_dep": [] if run.settings.only else ["link"]}
+    for op in run.library.ops:
+        needs = ["_device", f"compile:{op.name}", f"dispatch:{op.name}", *_plain_objects()]
+        yield _subtask("verify", op.name, verify.step(run.workshop, op), needs)
+    yield from _disabled_ops()
+
+
 def task_link() -> Task:
-    """Write the library, its C header and its Python package to build/lib"""
+    """Write the verified library, its C header and its Python package to build/lib"""
     run = _run()
     if only := run.settings.only:
         return skipped_task(f"with {only.given}, the library would be partial")
     needs = [*_for_each_op("compile", "dispatch"), *_plain_objects(), *_device()]
-    return run.task("link", link.step(run.workshop), needs)
-
-
-def task_verify() -> Task:
-    """Call each op through the finished package, and compare with its reference"""
-    run = _run()
-    if run.settings.only:
-        return _skipped_with_link()
-    needs = ["link", *_for_each_op("compile", "dispatch"), *_device()]
-    return run.task("verify", verify.step(run.workshop), needs)
+    return run.task("link", link.step(run.workshop), needs, after=_for_each_op("verify"))
 
 
 def task_wheel() -> Task:
@@ -140,8 +141,8 @@ def task_wheel() -> Task:
     run = _run()
     run.graph.set_aside("wheel")
     if run.settings.only:
-        return _skipped_with_link()
-    return run.task("wheel", wheel.step(run.workshop), needs=["link"], after=["verify"])
+        return {"actions": None, "task_dep": ["link"]}
+    return run.task("wheel", wheel.step(run.workshop), needs=["link"])
 
 
 # These import their modules only when they are asked for, since some of those are slow to load.
@@ -263,10 +264,6 @@ def _subtask(kind: str, name: str, step: Step, needs: Sequence[str] = (), after:
 def _disabled_ops() -> Iterator[Task]:
     for op in _run().library.disabled_ops:
         yield {"name": op.name, **skipped_task(op.reason)}
-
-
-def _skipped_with_link() -> Task:
-    return {"actions": None, "task_dep": ["link"]}
 
 
 def _for_each_op(*kinds: str) -> list[str]:

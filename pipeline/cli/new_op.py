@@ -70,7 +70,7 @@ def _sketch(parsed: Schema) -> Op:
         checks=(),
         rtol=None,
         atol=None,
-        no_emulator=None,
+        no_emulator={},
         no_race_check=None,
         tuning=tune_table.NONE,
     )

@@ -69,6 +69,6 @@ def _all_ops(library: Library) -> list[Op | DisabledOp]:
 def _unavailable(op: Op | DisabledOp, flavour: Flavour) -> str | None:
     if isinstance(op, DisabledOp):
         return f"the op is disabled: {op.reason}"
-    if flavour == Flavour.EMULATED and op.no_emulator:
-        return f"the op can't run on the emulator: {op.no_emulator}"
+    if flavour == Flavour.EMULATED and op.why_not_emulated:
+        return f"the op can't run on the emulator: {op.why_not_emulated}"
     return None

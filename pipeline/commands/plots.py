@@ -66,7 +66,7 @@ def _search(op: Op, subject: _Subject, results: Sequence[t4.Result], winners: Se
         attempts.append(Attempt((number + 0.5) / len(results), label(params), result))
     names = dict.fromkeys(measurement.name for result in results for measurement in result.measurements)
     best = {t4.measurement_name(winner.workload): label(winner.candidate.params) for winner in winners}
-    plots = [_plot(attempts, name, best.get(name)) for name in names if name != t4.MEAN]
+    plots = [_plot(attempts, name, best.get(name)) for name in names if t4.WITH in name]
     rejected = [attempt for attempt in attempts if attempt.result.status != "ok"]
     return Search(subject.device, subject.variant, len(attempts), plots, rejected)
 
@@ -80,4 +80,4 @@ def _plot(attempts: Sequence[Attempt], name: str, winner: str | None) -> Plot:
     for attempt, ms in timed:
         y = math.log(ms / low) / height
         points.append(Point(attempt.x, y, ms, attempt.params, attempt.params == winner, attempt.result.default))
-    return Plot(name.removeprefix(t4.ONE_WORKLOAD), points, low, high)
+    return Plot(name.partition(t4.WITH)[2], points, low, high)

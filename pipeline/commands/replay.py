@@ -112,13 +112,16 @@ def _plan(op: Op, candidate: Candidate, device: Device, target: Target, entry: E
     rule = space.size_rule(op, candidate, target.sm)
     checks = [layouts.Check(workload) for workload in op.calling(op.checks, variant, rule)]
     checks += [check for check in layouts.derived(op, variant) if rule.allows(op.values(check.workload))]
-    harness = str(layout.HARNESS)
+    harness = str(layout.harness(device.flavour))
     trials = [Trial(op, variant, check.workload, harness, target.sm, True, check.layout) for check in checks]
     # The emulator can only glimpse these.
     timed = [
         Trial(op, variant, workload, harness, target.sm, checked=device.is_gpu)
         for workload in op.calling(op.tuning.workloads, variant, rule)
     ]
+    if not device.is_gpu:
+        huge = [check for check in layouts.huge(op, variant) if rule.allows(op.values(check.workload))]
+        timed += [Trial(op, variant, check.workload, harness, target.sm, False, check.layout) for check in huge]
     return Plan(entry, trials, timed, device.is_gpu)
 
 

@@ -1,9 +1,7 @@
 """Holding each variant's kernel against its schema, with nvcc's front end alone."""
 
 import re
-from collections import defaultdict
 from functools import partial
-from typing import NamedTuple
 
 from pipeline.codegen import cpp
 from pipeline.compiling.candidates import Candidates, project_files
@@ -12,7 +10,7 @@ from pipeline.compiling.splitting import Splitter
 from pipeline.compiling.units import Units
 from pipeline.cxx import conditionals
 from pipeline.errors import CompileError, PipelineError
-from pipeline.model.op import Candidate, Op, label
+from pipeline.model.op import Candidate, Op
 from pipeline.nvcc.compiler import Built
 from pipeline.store.inputs import Inputs, existing, merged
 from pipeline.system import files
@@ -20,22 +18,11 @@ from pipeline.system import files
 _ERROR_LINE = re.compile(r"^.*\berror\b(?! detected)(?: #[\w-]+)?:.*$", re.M)
 
 
-class Checked(NamedTuple):
-    inputs: Inputs
-    code: dict[str, set[str]]  # the project's files that each variant is made of, by its label
-
-
-def check(candidates: Candidates) -> Checked:
+def check(candidates: Candidates) -> Inputs:
+    """Raises, or gives what it has read."""
     units = Units(candidates)
     splitter = Splitter(units, "check", partial(_check_unit, candidates, units))
-    results = splitter.run(units.plan(candidates.defaults))
-    candidates.texts(candidates.defaults)  # to learn which templates it includes
-    code: defaultdict[str, set[str]] = defaultdict(set)
-    for unit, built in results.items():
-        paths = project_files(candidates.origins(built.inputs | candidates.template_inputs()))
-        for member in unit.members:
-            code[label(member.variant)] |= paths
-    return Checked(merged(built.inputs for built in results.values()), dict(code))
+    return merged(built.inputs for built in splitter.run(units.plan(candidates.defaults)).values())
 
 
 def _check_unit(candidates: Candidates, units: Units, unit: Unit) -> Built:

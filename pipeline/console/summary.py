@@ -13,7 +13,7 @@ from pipeline.system import events
 _OUTCOMES = ("run", "cached", "uncacheable")
 _FIRST_KINDS = ("check", "object", *KINDS)  # in the order in which they happen; any other follows by name
 _COLUMN = 13
-_WORRYING = ("stale", "dropped", "not verified", "tolerated", "overridden", "warning")
+_WORRYING = ("stale", "dropped", "not verified", "tolerated", "overridden", "waived", "warning")
 
 
 class Line(NamedTuple):

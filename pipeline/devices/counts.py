@@ -23,6 +23,10 @@ class Counts(NamedTuple):
         """Of a warp's 32, on average."""
         return round(self.lanes / self.instructions, 1) if self.instructions else 0
 
+    @property
+    def work(self) -> int:
+        return self.instructions + self.sectors_fetched + self.bank_conflicts
+
 
 def total(counts: Iterable[Counts]) -> Counts:
     return Counts(*map(sum, zip(*counts, strict=True)))

@@ -105,10 +105,10 @@ class Emulator(Device, frozen=True):
         return "the emulator"
 
     def targets_for(self, op: Op) -> list[Target]:
-        return [] if op.no_emulator else sorted(op.targets)
+        return op.emulated_targets
 
     def why_not(self, op: Op) -> str:
-        return op.no_emulator or ""
+        return op.why_not_emulated
 
     def timed_workloads(self, op: Op) -> tuple[Workload, ...]:
         return op.checks  # the sizes that are meant for a GPU would take hours

@@ -19,10 +19,11 @@ from pipeline.project import layout
 from pipeline.store.inputs import merged
 from pipeline.system import files
 
+_HARNESS = layout.harness(Flavour.EMULATED)
 _UNDEFINED = r"undefined reference to \W([\w.$]+)\W"
 
 
-def loadable(builder: Builder, candidates: Built, target: Target, harness: Path = layout.HARNESS) -> Built:
+def loadable(builder: Builder, candidates: Built, target: Target, harness: Path = _HARNESS) -> Built:
     """A library with just the `candidates` of one object, for the harness."""
     parts = [candidates, *_called_sources(builder, [candidates.data], target)]
     objects = [part.data for part in parts]
@@ -36,7 +37,7 @@ def loadable(builder: Builder, candidates: Built, target: Target, harness: Path 
 def package_library(builder: Builder, library: Library) -> Built:
     folders = []
     for op in library.ops:
-        if not op.no_emulator:
+        if op.emulated_targets:
             folders += [layout.objects(op.name), layout.dispatch(op.name) / Flavour.EMULATED]
     ops = [Path(path).read_bytes() for path in published.objects_in(*folders)]
     parts = _called_sources(builder, ops, min(library.targets))

@@ -1,15 +1,11 @@
 """What became of a candidate."""
 
 import math
-from enum import StrEnum
-from typing import Literal
 
 from msgspec import Struct
 
+from pipeline.model.findings import Finding, Found, Status
 from pipeline.model.op import Candidate
-
-# The first two failures are expected in a search. The rest are bugs in the kernel.
-Status = Literal["ok", "compile", "refused", "wrong", "crash", "timeout"]
 
 DESCRIPTIONS = {
     "ok": "passed",
@@ -18,11 +14,14 @@ DESCRIPTIONS = {
     "wrong": "gave a wrong answer",
     "crash": "crashed",
     "timeout": "timed out",
+    "hazard": "had a hazard",
 }
 
 
 class Timing(Struct, frozen=True):
-    samples: tuple[float, ...]  # in milliseconds, each finite and positive
+    """On a GPU, in milliseconds. The emulator has no times, and gives one sample of counted work."""
+
+    samples: tuple[float, ...]  # each finite and positive
 
     @property
     def ms(self) -> float:
@@ -42,46 +41,12 @@ class Timing(Struct, frozen=True):
         return math.sqrt(variance / count) / self.ms
 
 
-class HazardKind(StrEnum):
-    # As in emulator/runtime/base/findings.h.
-    SHUFFLE = "shuffle"
-    VARIABLE_RACE = "variable race"
-    ALIGNMENT = "alignment"
-    OVERRUN = "overrun"
-    SKIPPED_BARRIER = "skipped barrier"
-    EARLY_EXIT = "early exit"
-    UNSEEN_PHASE = "unseen phase"
-    FENCE = "fence"
-    # The tuner's own.
-    UNWRITTEN = "unwritten"
-    LAYOUT = "layout"  # it fails a derived check
-    GLIMPSE = "glimpse"  # it fails at the start of a timed workload, on the emulator
-    TOLERANCE = "tolerance"  # it meets only the fixed default atol
-    DIFFERENCE = "difference"  # it is wrong on a timed workload, on a GPU
-
-    @property
-    def can_have_lines(self) -> bool:
-        return self not in (HazardKind.TOLERANCE, HazardKind.DIFFERENCE)
-
-
-class Hazard(Struct, frozen=True):
-    """A likely bug that a project may have lived with. It is an error under `strict`, and otherwise a warning."""
-
-    kind: HazardKind
-    message: str
-
-    @property
-    def is_suspicion(self) -> bool:
-        """Whether it may be no bug at all, until `diagnosing` has looked."""
-        return self.kind in (HazardKind.SKIPPED_BARRIER, HazardKind.EARLY_EXIT)
-
-
 class Outcome(Struct, frozen=True):
     candidate: Candidate
     status: Status
     cause: str = ""
     timings: tuple[Timing | None, ...] = ()  # if it passed, one for each workload. None where it is ruled out
-    hazards: tuple[Hazard, ...] = ()  # the first of each kind
+    findings: tuple[Finding, ...] = ()  # those that are no errors for this op, and only the first of each kind
     lacks_lines: bool = False  # the cause is the emulator's, which could name lines of source
     lacked_memory: bool = False  # that may be another process's doing, so the outcome is never remembered
 
@@ -94,19 +59,23 @@ class Outcome(Struct, frozen=True):
         timing = self.timings[workload]
         return timing.ms if timing else math.inf
 
-    def hazard(self, kind: HazardKind) -> str | None:
-        return next((hazard.message for hazard in self.hazards if hazard.kind == kind), None)
+    def finding(self, kind: Found) -> Finding | None:
+        return next((finding for finding in self.findings if finding.kind == kind), None)
 
 
 class Failure(Exception):
     """Ends a candidate's trial. With `sticky`, the worker's CUDA context is unusable."""
 
-    def __init__(self, status: Status, cause: str, sticky: bool = False, lacks_lines: bool = False) -> None:
-        super().__init__(status, cause, sticky, lacks_lines)
-        self.status = status
+    def __init__(self, kind: Found, cause: str, sticky: bool = False, lacks_lines: bool = False) -> None:
+        super().__init__(kind, cause, sticky, lacks_lines)
+        self.kind = kind
+        self.status = kind.status
         self.cause = cause
         self.sticky = sticky
         self.lacks_lines = lacks_lines
+
+    def __str__(self) -> str:
+        return str(Finding(self.kind, self.cause))
 
 
 class OutOfMemory(Failure):

@@ -1,6 +1,5 @@
 """The objects that go beside a real one, so that it can be linked with the emulator's runtime."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -31,21 +30,12 @@ extern "C" int stand_in_{number}() asm("{symbol}");
 int stand_in_{number}() {{ return kp_emulator_lacks("{symbol}"); }}
 """
 
-# What differs between two architectures' PTX for the same code.
-_COMMENTS_AND_HEADER = rb"(?m)^\s*(//|\.version|\.target).*$"
-
 
 def ptx_for(code: DeviceCode, target: Target) -> Ptx | None:
     """The PTX that a GPU would run. A plain source may have been built for other architectures than the op."""
     exact = [ptx for ptx in code.ptx if (ptx.sm, ptx.suffix) == (target.sm, target.suffix)]
     older = [ptx for ptx in reversed(code.ptx) if ptx.sm == target.sm or (ptx.sm < target.sm and ptx.suffix != "a")]
     return next(iter([*exact, *older, *code.ptx]), None)
-
-
-def digest(codes: Iterable[DeviceCode], target: Target) -> str:
-    """The same for architectures that have the same PTX."""
-    chosen = filter(None, (ptx_for(code, target) for code in codes))
-    return files.key([re.sub(_COMMENTS_AND_HEADER, b"", ptx.text) for ptx in chosen])
 
 
 def attachment(builder: Builder, codes: Iterable[DeviceCode], target: Target) -> bytes:

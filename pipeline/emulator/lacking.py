@@ -8,7 +8,4 @@ class CannotEmulate(PipelineError):
 
     def __init__(self, what: str) -> None:
         self.what = what
-        super().__init__(
-            f"the emulator can't run {what}. To build this op unverified where there is no GPU, set "
-            'no_emulator = "<reason>" in its op.toml'
-        )
+        super().__init__(f"the emulator can't run {what}")

@@ -71,6 +71,11 @@ class Target(Struct, frozen=True, order=True):
         return f"{kind}_{self.sm}{self.suffix}"
 
     @property
+    def dotted(self) -> str:
+        """As PyTorch spells its architecture, such as 9.0a."""
+        return f"{self.sm / _MINORS_PER_MAJOR:.1f}{self.suffix}"
+
+    @property
     def gencode(self) -> str:
         return f"-gencode=arch=compute_{self.sm}{self.suffix},code={self}"
 
@@ -129,13 +134,18 @@ def narrow(library: Sequence[Target], spelling: Spelling) -> tuple[Target, ...]:
             continue
         named = _parse_word(word.removesuffix("+"))
         for target in library:
-            same_sm = [wanted for wanted in named if wanted.sm == target.sm]
-            if same_sm:
-                # An op may need 9.0a where the library asks only for 9.0.
-                kept.update(Target(target.sm, wanted.suffix or target.suffix, target.ptx) for wanted in same_sm)
+            covering = [wanted for wanted in named if _covers(wanted, target)]
+            if covering:
+                kept.update(_with_features(target, wanted) for wanted in covering)
             elif word.endswith("+") and target.sm > named[0].sm:
                 kept.add(target)
     return tuple(sorted(kept))
+
+
+def among(targets: Sequence[Target], spelling: Spelling) -> list[Target]:
+    """Those of `targets` for the architectures that are named, whatever their suffix and their kind of code."""
+    named = {target.sm for target in narrow(targets, spelling)}
+    return [target for target in targets if target.sm in named]
 
 
 def by_preference(targets: Iterable[Target]) -> list[Target]:
@@ -153,6 +163,17 @@ def serving(targets: Iterable[Target], sm: int) -> Target | None:
 
 def names(targets: Iterable[Target]) -> str:
     return " ".join(map(str, targets))
+
+
+def _covers(wanted: Target, target: Target) -> bool:
+    """Code for a family, such as 12.0f, is also for its later members."""
+    return wanted.sm == target.sm or (wanted.suffix == "f" and wanted.sm < target.sm <= wanted.last_sm)
+
+
+def _with_features(target: Target, wanted: Target) -> Target:
+    """An op may need 9.0a where the library asks only for 9.0. An "a" has all the features of its family."""
+    is_enough = wanted.suffix == "f" and target.suffix == "a"
+    return Target(target.sm, target.suffix if is_enough else wanted.suffix or target.suffix, target.ptx)
 
 
 def _words(spelling: Spelling) -> list[str]:

@@ -73,7 +73,7 @@ class LibraryTable(Table, frozen=True):
     include_dirs: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
     generators: tuple[Generator, ...] = ()
-    strict: bool = False
+    strict: bool = True
     python: str | None = None
 
 

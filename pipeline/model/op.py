@@ -119,6 +119,10 @@ class Tuning(Struct, frozen=True):
     size_restrictions: tuple[str, ...] = ()
     size_names: tuple[str, ...] = ()  # the dimensions and arguments that those and the `when`s use
 
+    def tolerates(self, status: str) -> bool:
+        """Whoever expects wrong answers has nothing against a hazard."""
+        return status in self.tolerate or (status == "hazard" and "wrong" in self.tolerate)
+
 
 class Op(Struct, frozen=True):
     """An op.toml, validated. A method that takes a tensor's name also takes an element's, such as `grads[2]`."""
@@ -137,10 +141,11 @@ class Op(Struct, frozen=True):
     checks: tuple[Workload, ...]
     rtol: float | None
     atol: float | None
-    no_emulator: str | None
+    no_emulator: dict[str, str]  # reasons, by the names of those of `targets` that it must not run
     no_race_check: str | None
     tuning: Tuning
-    strict: bool = False  # library.toml's
+    strict: bool = True  # library.toml's
+    waive: dict[str, str] = {}  # reasons, by the name of a hazard or a gap
     tolerances: dict[str, Tolerance] = {}  # by tensor or dtype. They win over `rtol` and `atol`
     aligned: dict[str, int] = {}  # by tensor, the bytes that divide its address and all its strides but the last
     any_strides: tuple[str, ...] = ()  # those of `strided` whose last stride is free too
@@ -184,6 +189,15 @@ class Op(Struct, frozen=True):
     def skips_empty_calls(self) -> bool:
         """Whether there is nothing to do if every tensor that it writes is empty."""
         return bool(self.written) and not self.schema.numbers
+
+    @property
+    def emulated_targets(self) -> list[Target]:
+        return sorted(target for target in self.targets if str(target) not in self.no_emulator)
+
+    @property
+    def why_not_emulated(self) -> str:
+        """Empty if the emulator may run some of its code."""
+        return "" if self.emulated_targets else "; ".join(dict.fromkeys(self.no_emulator.values()))
 
     @property
     def dtype_axes(self) -> list[str]:

@@ -7,6 +7,7 @@ from pipeline.errors import PipelineError, located, require_known
 from pipeline.model import (
     archs,
     exclusions,
+    findings,
     schema,
     shape_table,
     tolerances,
@@ -46,7 +47,8 @@ class OpTable(Table, frozen=True):
     may_alias: tuple[tuple[str, ...], ...] = ()
     large: bool = False
     disabled: Reason | None = None
-    no_emulator: Reason | None = None
+    waive: dict[str, str] = {}
+    no_emulator: Reason | dict[str, Reason] = {}
     no_race_check: Reason | None = None
     tune: TuneTable = TuneTable()
 
@@ -118,7 +120,8 @@ def build(table: OpTable, parsed: Schema, folder: Path, targets: tuple[Target, .
         aligned=_aligned(table),
         may_alias=_aliases(table.may_alias, parsed),
         large=table.large,
-        no_emulator=table.no_emulator,
+        waive=findings.waivers(table.waive),
+        no_emulator=_not_emulated(table.no_emulator, targets),
         no_race_check=table.no_race_check,
         tuning=tune_table.read(table.tune, parsed, axes, sizing, reader.read("tune.workloads", table.tune.workloads)),
     )
@@ -154,6 +157,14 @@ def _aligned(table: OpTable) -> dict[str, int]:
         if not 0 < alignment <= MAX_ALIGNMENT or alignment.bit_count() != 1:
             raise PipelineError(f"aligned.{tensor}: {alignment} is not a power of two from 1 to {MAX_ALIGNMENT} bytes")
     return table.aligned
+
+
+def _not_emulated(given: str | dict[str, str], targets: tuple[Target, ...]) -> dict[str, str]:
+    """It may name an architecture that this build leaves out."""
+    if isinstance(given, str):
+        return {str(target): given for target in targets}
+    with located("no_emulator"):
+        return {str(target): reason for words, reason in given.items() for target in archs.among(targets, words)}
 
 
 def _aliases(groups: tuple[tuple[str, ...], ...], parsed: Schema) -> tuple[Alias, ...]:

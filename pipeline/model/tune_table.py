@@ -27,7 +27,7 @@ class TuneTable(Table, frozen=True):
     workloads: tuple[dict[str, Any], ...] = ()
     budget: Annotated[int, Meta(ge=1)] = 100
     timeout: Annotated[float, Meta(gt=0, le=_LONGEST_TIMEOUT)] = 60.0
-    tolerate: tuple[Literal["wrong", "crash", "timeout"], ...] = ()
+    tolerate: tuple[Literal["wrong", "crash", "timeout", "hazard"], ...] = ()
 
 
 # For an op that is only an outline.

@@ -8,7 +8,8 @@ import msgspec
 from pipeline.errors import PipelineError, located, require_known
 from pipeline.model import dtypes, variant_table
 from pipeline.model.argument import Argument, Kind, Value
-from pipeline.model.op import Axes, Op, Variant, Workload, dtype_axes, label
+from pipeline.model.findings import Finding, Found
+from pipeline.model.op import LARGE, Axes, Op, Variant, Workload, dtype_axes, label
 from pipeline.model.schema import Schema
 from pipeline.model.shape_table import Sizing
 from pipeline.model.shapes import ANY
@@ -109,6 +110,11 @@ def require_accepted(op: Op, workload: Workload, variant: Variant) -> None:
             raise PipelineError(f"{workload} breaks `requires`, so the library would refuse it: {requirement.text}")
     for tensor in op.tensors(workload):
         shape = op.shape(tensor, workload)  # raises for a size that is negative or can't be worked out
+        if not op.large and math.prod(shape) * dtypes.DTYPES[op.dtype(tensor, variant)].lanes >= LARGE:
+            raise PipelineError(
+                f"with {workload}, {tensor} has 2^31 elements or more, so the library would refuse this call."
+                " If the kernel indexes in 64 bits, set large = true"
+            )
         if _is_misaligned(op, tensor, shape, variant):
             raise PipelineError(
                 f"the rows of a contiguous {op.dtype(tensor, variant)} {tensor} of shape {list(shape)}"
@@ -116,13 +122,14 @@ def require_accepted(op: Op, workload: Workload, variant: Variant) -> None:
             )
 
 
-def unfitting(op: Op) -> list[str]:
-    """A message for each check that fits no variant, and so never runs."""
+def unfitting(op: Op) -> list[Finding]:
+    """One for each check that fits no variant, and so never runs."""
     # Not op.variants, which `only` narrows.
     excluded = {label(item.variant) for item in op.excluded}
     built = [variant for variant in variant_table.every_variant(op.axes) if label(variant) not in excluded]
+    why = "can tell nothing, since it fits no variant. Remove it, or add its variant"
     return [
-        f"{op.file}: checks[{number}] can tell nothing, since it fits no variant. Remove it, or add its variant"
+        Finding(Found.USELESS_CHECK, f"{op.file}: checks[{number}] {why}")
         for number, check in enumerate(op.checks)
         if not any(op.fits(check, variant) for variant in built)
     ]

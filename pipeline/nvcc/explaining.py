@@ -1,6 +1,5 @@
 """What the cache would do with each stage of a plan, for `doit why`. Only the preprocessor is run."""
 
-from pipeline.nvcc import keys
 from pipeline.nvcc.keys import Ingredients
 from pipeline.nvcc.plan import PREPROCESS, VERIFY, Plan, Stage
 from pipeline.nvcc.stages import Stages
@@ -41,12 +40,4 @@ def causes(old: Ingredients | None, new: Ingredients) -> str:
     """Names each ingredient that differs. Empty if none does."""
     if not old:
         return "it is new"
-    if keys.KIND not in old:
-        # Version 0.1.0 left this trail, and only two of its ingredients mean what they do here.
-        old = _toolchain_and_options(old)
-        new = _toolchain_and_options(new)
     return ", ".join(differences(old, new))
-
-
-def _toolchain_and_options(ingredients: Ingredients) -> Ingredients:
-    return {name: ingredients.get(name) for name in (keys.TOOLCHAIN, keys.OPTION)}

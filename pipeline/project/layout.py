@@ -9,15 +9,16 @@ STATE = BUILD / ".state"
 TEMPORARY = BUILD / ".tmp"
 DEVICE = BUILD / "device"
 DEVICES = DEVICE / "devices.json"
-HARNESS = DEVICE / "libkp_harness.so"
+HARNESS_NAME = "libkp_harness.so"
 EMULATOR = BUILD / "emulator"
 HARNESS_SOURCE = BUILD / "harness"
 EMULATOR_SOURCE = HARNESS_SOURCE / "emulator"
 LINK_WORKSPACE = BUILD / "link"
 NEEDS = BUILD / "needs.msgpack"  # the libraries that the package takes from other Python packages
+LINKED = BUILD / "linked.msgpack"  # a digest of each op's code in the package
 WHEELS = BUILD / "dist"
 REPLAYS = BUILD / "replay"
-COUNTING_HARNESS = BUILD / "counting" / HARNESS.name  # the emulator's, whatever the device
+COUNTING_HARNESS = BUILD / "counting" / HARNESS_NAME  # the emulator's, whatever the device
 INVENTORY = BUILD / "inventory"
 EDITOR_COMMANDS = BUILD / "compile_commands.json"
 EDITOR_HEADERS = BUILD / "clangd"
@@ -33,6 +34,10 @@ UNOWNED = (TRACE, REPORT, COMPARISON, MERMAID_GRAPH, DOT_GRAPH, REPLAYS, COUNTIN
 _PACKAGES = {Flavour.REAL: BUILD / "lib", Flavour.EMULATED: BUILD / "emulated"}
 
 
+def harness(flavour: Flavour) -> Path:
+    return (DEVICE if flavour == Flavour.REAL else EMULATOR) / HARNESS_NAME
+
+
 def generated(name: str) -> Path:
     return BUILD / "gen" / name
 
@@ -40,10 +45,6 @@ def generated(name: str) -> Path:
 def candidates(op: str) -> Path:
     """The sources of candidates that are not defaults, which are written when they are needed."""
     return BUILD / "candidates" / op
-
-
-def checked(op: str) -> Path:
-    return BUILD / "check" / f"{op}.json"
 
 
 def objects(name: str) -> Path:

@@ -29,7 +29,8 @@ struct Gpu {
 
 const Gpu& gpu(int device) {
   thread_local std::map<int, Gpu> known;
-  if (auto found = known.find(device); found != known.end()) return found->second;
+  // The emulator imitates another GPU for each op.
+  if (auto found = known.find(device); found != known.end() && !emulated) return found->second;
   cudaDeviceProp properties;
   require(cudaGetDeviceProperties(&properties, device));
   return known[device] = {properties.name, properties.major * 10 + properties.minor};

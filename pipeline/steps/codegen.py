@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pipeline.model import archs, strictness, workloads
+from pipeline.model import archs, findings, workloads
 from pipeline.model.archs import Target
 from pipeline.model.op import Op
 from pipeline.project import layout
@@ -20,13 +20,20 @@ def op_step(workshop: Workshop, op: Op) -> Step:
     def run(draft: Path) -> Result:
         candidates = workshop.candidates(op)
         files.write_all(draft / output, candidates.texts(candidates.defaults))
-        warnings = strictness.report(op, workloads.unfitting(op))
-        return Result(candidates.template_inputs(), [*_left_out(op, targets), *warnings])
+        findings.report(op, workloads.unfitting(op))
+        return Result(candidates.template_inputs(), [*_left_out(op, targets), *_waived(op)])
 
     def ingredients() -> Ingredients:
         return definition(op) | architectures(targets)
 
     return Step(run, ingredients, outputs=(output,), workspace=(layout.candidates(op.name),))
+
+
+def _waived(op: Op) -> Iterator[str]:
+    for name, reason in op.waive.items():
+        yield f"waived: {name} in {op.name}: {reason}"
+    if op.no_race_check:
+        yield f"waived: the race check of {op.name}: {op.no_race_check}"
 
 
 def _left_out(op: Op, library_targets: Sequence[Target]) -> Iterator[str]:

@@ -29,6 +29,4 @@ def step(workshop: Workshop) -> Step:
         gpus = files.key(device.signs(), visible, remote.counts() if remote else {})
         return {"toolchain": workshop.compiling()["toolchain"], "device": str(wanted), "the set of GPUs": gpus}
 
-    return Step(
-        run, ingredients, outputs=(layout.DEVICE,), optional=(layout.EMULATOR,), workspace=(layout.HARNESS_SOURCE,)
-    )
+    return Step(run, ingredients, outputs=(layout.DEVICE, layout.EMULATOR), workspace=(layout.HARNESS_SOURCE,))

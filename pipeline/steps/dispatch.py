@@ -21,11 +21,10 @@ def step(workshop: Workshop, op: Op) -> Step:
 
         candidates = workshop.candidates(op)
         shipment = shipping.Shipment(candidates)
-        objects = inside(output / Flavour.REAL, tables.real(library, candidates, shipment))
-        if Flavour.EMULATED in device.flavours() and not op.no_emulator:
-            with workshop.scratch.folder() as folder:
-                emulated = tables.emulated(library, candidates, device.chosen()[0], workshop.pools, folder)
-            objects |= inside(output / Flavour.EMULATED, emulated)
+        winners = tables.winners(candidates, shipment)
+        objects = inside(output / Flavour.REAL, tables.real(library, candidates, shipment, winners))
+        if Flavour.EMULATED in device.flavours() and op.emulated_targets:
+            objects |= inside(output / Flavour.EMULATED, tables.emulated(library, candidates, shipment, winners))
         files.write(draft / layout.shipped(op.name), shipping.encode(shipment.routes))
         written = write_objects(draft, objects)
         return Result(candidates.origins(written.inputs) | shipment.inputs, shipment.notes, written.trails)

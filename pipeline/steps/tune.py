@@ -5,6 +5,7 @@ from pathlib import Path
 from pipeline.devices import device
 from pipeline.model.op import Op
 from pipeline.project import layout
+from pipeline.steps import link
 from pipeline.steps.step import Ingredients, Result, Step
 from pipeline.steps.workshop import Workshop, definition
 
@@ -18,7 +19,7 @@ def step(workshop: Workshop, op: Op) -> Step:
             return Result()
         from pipeline.tune.campaign import Campaign
 
-        with workshop.scratch.folder() as folder:
+        with link.withdrawing(workshop.library, op), workshop.scratch.folder() as folder:
             campaign = Campaign(workshop.candidates(op), device.chosen(), workshop.pools, folder)
             campaign.run(draft / log)
         why_again = "some candidates ran out of memory" if campaign.lacked_memory() else ""

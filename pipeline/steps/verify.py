@@ -1,43 +1,23 @@
-"""Calling each op through the finished package."""
+"""Running what ships for one op, on every architecture."""
 
 from pathlib import Path
 
-from pipeline.devices.device import Device, chosen
+from pipeline.devices import device
 from pipeline.model.op import Op
-from pipeline.steps.step import Result, Step
-from pipeline.steps.workshop import Workshop
-from pipeline.store.inputs import merged
-from pipeline.system import files, jobs
+from pipeline.steps import link
+from pipeline.steps.step import Ingredients, Result, Step
+from pipeline.steps.workshop import Workshop, definition
 
 
-def step(workshop: Workshop) -> Step:
-    library = workshop.library
-
-    def verify_on(device: Device, op: Op) -> Result:
+def step(workshop: Workshop, op: Op) -> Step:
+    def run(draft: Path) -> Result:
         from pipeline.tune import verifying
 
-        with workshop.scratch.folder() as folder:
-            verdict = verifying.verify(library.name, workshop.candidates(op), device, workshop.pools, folder)
+        with link.withdrawing(workshop.library, op), workshop.scratch.folder() as folder:
+            verdict = verifying.verify(workshop.candidates(op), device.chosen(), workshop.pools, folder)
         return Result(verdict.inputs, verdict.notes)
 
-    def verify(op: Op) -> Result:
-        from pipeline.tune import verifying
+    def ingredients() -> Ingredients:
+        return workshop.compiling(op.nvcc_flags) | definition(op) | {"link flag": list(workshop.library.link_flags)}
 
-        devices = chosen()
-        review = verifying.review(op, devices[0], workshop.pools)
-        reviewed = Result(review.inputs, review.notes)
-        able = [device for device in devices if device.targets_for(op)]
-        if not able:
-            reasons = "; ".join(device.why_not(op) for device in devices)
-            return _joined([reviewed, Result(notes=[f"not verified: {op.name}: {reasons}"])])
-        return _joined([reviewed, *jobs.parallel(lambda device: verify_on(device, op), able)])
-
-    def run(draft: Path) -> Result:
-        return _joined(jobs.parallel(verify, library.ops))
-
-    return Step(run, lambda: {"the set of ops": files.key(library.ops)})
-
-
-def _joined(results: list[Result]) -> Result:
-    notes = [note for result in results for note in result.notes]
-    return Result(merged(result.inputs for result in results), notes)
+    return Step(run, ingredients)

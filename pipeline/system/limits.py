@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -38,6 +39,14 @@ def available_memory(root: Path = Path("/")) -> int:
         with suppress(OSError, ValueError):
             amounts.append(_number(folder / "memory.limit_in_bytes") - field(folder / "memory.stat", "total_rss"))
     return min(amounts)
+
+
+def room_in_process() -> int:
+    """As `available_memory`, within this process's `ulimit -v`."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return available_memory()
+    return min(available_memory(), limit - field(Path("/proc/self/status"), "VmSize:") * KIB)
 
 
 def field(path: Path, name: str) -> int:

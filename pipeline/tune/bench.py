@@ -10,12 +10,13 @@ from pipeline.codegen import kernel
 from pipeline.compiling import published
 from pipeline.compiling.candidates import Candidates
 from pipeline.devices.device import Device
-from pipeline.devices.outcome import DESCRIPTIONS, Hazard, HazardKind, Outcome
+from pipeline.devices.outcome import DESCRIPTIONS, Outcome
 from pipeline.emulator.lacking import CannotEmulate
-from pipeline.errors import CompileError, PipelineError
-from pipeline.model import space, strictness
+from pipeline.errors import CompileError, PipelineError, Rejected
+from pipeline.model import space
 from pipeline.model.archs import Target
 from pipeline.model.default_candidates import Default, candidates_of
+from pipeline.model.findings import Finding, Found, Severity
 from pipeline.model.flavour import Flavour
 from pipeline.model.op import Candidate, Variant, Workload
 from pipeline.model.sizes import cdiv
@@ -146,25 +147,25 @@ class Bench:
         """`role` is what the candidate is to the user, such as "default"."""
         what = f"the {role} {outcome.candidate} {DESCRIPTIONS[outcome.status]} on {self.device.title}"
         built = self._batches.results.get(outcome.candidate)
-        error = built if isinstance(built, CompileError) else PipelineError()
+        ships = outcome.candidate in self._batches.shipping or role == "default"
+        error = built if isinstance(built, CompileError) else Rejected() if ships else PipelineError()
         replay = "" if outcome.status == "compile" else f"\n{self._replay_hint(outcome.candidate)}"
         error.args = (f"{self.op.source}: {what}: {outcome.cause}{replay}",)
         return error
 
-    def warnings(self, outcomes: Iterable[Outcome], known: Container[HazardKind] = ()) -> dict[HazardKind, str]:
-        """For the summary, from the first outcome that has each kind of hazard that is not yet `known`."""
-        found: dict[HazardKind, str] = {}
+    def warnings(self, outcomes: Iterable[Outcome], known: Container[Found] = ()) -> dict[Found, str]:
+        """For the summary, from the first outcome that has each kind of finding that is not yet `known`."""
+        found: dict[Found, str] = {}
         for outcome in outcomes:
-            for hazard in outcome.hazards:
-                if hazard.kind not in found and hazard.kind not in known:
-                    found[hazard.kind] = self._warning(outcome, hazard)
+            for finding in outcome.findings:
+                if finding.kind.is_warning(self.op) and finding.kind not in found and finding.kind not in known:
+                    found[finding.kind] = self._warning(outcome.candidate, finding)
         return found
 
-    def _warning(self, outcome: Outcome, hazard: Hazard) -> str:
-        message = hazard.message
-        if hazard.kind.can_have_lines and self.device.flavour == Flavour.EMULATED:
-            message = self._diagnoser.with_lines(outcome, hazard.kind)
-        return strictness.warning(f"{self.op.name} {outcome.candidate}: {message}")
+    def _warning(self, candidate: Candidate, finding: Finding) -> str:
+        if finding.kind.severity == Severity.HAZARD:
+            finding = self._diagnoser.with_lines(candidate, finding)
+        return f"warning: {self.op.name} {candidate}: {finding}"
 
     def _replay_hint(self, candidate: Candidate) -> str:
         chosen = candidate.variant | candidate.params
@@ -189,7 +190,11 @@ class Bench:
             for outcome in self._runner.run(examinations):
                 yield self._concluded(outcome, final)
         except CannotEmulate as error:
-            raise self._diagnoser.lack_with_lines(together[0], error) from None
+            lack = self._diagnoser.lack_with_lines(together[0], error)
+            line = f'no_emulator = {{ "{self.target.dotted}" = "<reason>" }}'
+            cure = f"To build that code unverified, put in op.toml: {line}"
+            lack.args = (f"{self.op.source}: for {self.target}, {lack}\n  {cure}",)
+            raise lack from None
 
     def _concluded(self, outcome: Outcome, final: bool) -> Outcome:
         candidate = outcome.candidate
@@ -200,7 +205,7 @@ class Bench:
         if outcome.lacked_memory:
             return outcome
         # A timeout or a crash may be the machine's fault, so unless the user expects them it is tried again.
-        if outcome.status in ("ok", "refused", *self.op.tuning.tolerate) or outcome.hazard(HazardKind.DIFFERENCE):
+        if outcome.status in ("ok", "refused") or self.op.tuning.tolerates(outcome.status):
             self._remember_by_sources(outcome, final, built.inputs | self._runner.inputs)
             self.logbook.set_last_batch(candidate, batch)
         # Other causes name lines, which a comment would move.

@@ -1,13 +1,14 @@
 """The parent's side of a trial: it holds the deadline, and knows whose fault a dead worker is."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from pipeline.devices.outcome import Failure
 from pipeline.errors import PipelineError
 from pipeline.model.archs import Target
+from pipeline.model.findings import Found
 from pipeline.model.op import Op, Variant, Workload
-from pipeline.project import layout
 from pipeline.store.inputs import Inputs
 from pipeline.system import jobs
 from pipeline.system.workers import Worker, WorkerDied, WorkerTimeout, printed_before
@@ -21,18 +22,21 @@ T = TypeVar("T")
 class Caller:
     """A worker, while it is leased for one variant. What the reference reads is added to `read`."""
 
-    def __init__(self, worker: Worker, op: Op, variant: Variant, target: Target, read: set[Inputs]) -> None:
+    def __init__(
+        self, worker: Worker, op: Op, variant: Variant, target: Target, harness: Path, read: set[Inputs]
+    ) -> None:
         self.worker = worker
         self.op = op
         self.variant = variant
         self._target = target
+        self._harness = str(harness)
         self._read = read
 
     def checked(self, workload: Workload, arrangement: Layout = DECLARED) -> Trial:
-        return Trial(self.op, self.variant, workload, str(layout.HARNESS), self._target.sm, True, arrangement)
+        return Trial(self.op, self.variant, workload, self._harness, self._target.sm, True, arrangement)
 
     def unchecked(self, workload: Workload) -> Trial:
-        return Trial(self.op, self.variant, workload, str(layout.HARNESS), self._target.sm, checked=False)
+        return Trial(self.op, self.variant, workload, self._harness, self._target.sm, checked=False)
 
     def prepare(self, what: Trial, timeout: float | None = None) -> None:
         try:
@@ -60,10 +64,10 @@ class Caller:
             if failure.sticky:
                 self.worker.stop()
             cause = f"{what.context}, {failure.cause}{printed_before(failure)}"
-            raise type(failure)(failure.status, cause, lacks_lines=failure.lacks_lines) from None
+            raise type(failure)(failure.kind, cause, lacks_lines=failure.lacks_lines) from None
         except WorkerDied as error:
-            raise Failure("crash", f"{what.context}, {error}") from None
+            raise Failure(Found.CRASH, f"{what.context}, {error}") from None
         except WorkerTimeout as error:
-            raise Failure("timeout", f"{what.context}, {error}") from None
+            raise Failure(Found.TIMEOUT, f"{what.context}, {error}") from None
         except MemoryError as error:
             raise what.too_large(error) from None

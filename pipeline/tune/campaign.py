@@ -9,8 +9,6 @@ from msgspec.structs import replace
 
 from pipeline.compiling.candidates import Candidates
 from pipeline.devices.device import Device
-from pipeline.emulator.lacking import CannotEmulate
-from pipeline.errors import located
 from pipeline.model.archs import Target
 from pipeline.model.winner import Winner
 from pipeline.project import layout
@@ -33,7 +31,6 @@ class Campaign:
         self._folder = folder
         self._benches: list[Bench] = []
         self._tuners: list[Tuner] = []
-        self._emulated_target: Target | None = None
         self._today = Today(candidates)
         self._file_lock = threading.Lock()
 
@@ -41,10 +38,12 @@ class Campaign:
         """The log is written even after a failure, which is when it is most wanted."""
         winners: list[Winner] = []
         try:
-            first = self._devices[0]
-            winners = self._on_gpus() if first.is_gpu else self._on_emulator(first)
+            if self._devices[0].is_gpu:
+                winners = self._on_gpus()
+            else:
+                self._on_emulator(self._devices[0])
         finally:
-            t4.write(log, self._op.name, self._logged_results(), winners, self._emulated_target)
+            t4.write(log, self._op.name, self._logged_results(), winners)
 
     def inputs(self) -> Inputs:
         """The tuning files count, so that deleting one tunes again."""
@@ -63,7 +62,7 @@ class Campaign:
         notes = [
             f"tolerated: {count} of {name}'s candidates ended as '{status}'; see {layout.tuning(name)}"
             for status, count in counts.items()
-            if status in self._op.tuning.tolerate
+            if self._op.tuning.tolerates(status)
         ]
         if unchecked := [candidate for tuner in self._tuners for candidate in tuner.unchecked()]:
             why = "no check has sizes that their restrictions allow"
@@ -83,26 +82,16 @@ class Campaign:
         self._tuners = [Tuner(bench, variant) for variant in self._op.variants for bench in benches]
         return [winner for found in jobs.parallel(self._tune_and_record, self._tuners) for winner in found]
 
-    def _on_emulator(self, emulator: Device) -> list[Winner]:
-        """With the code of the lowest architecture that it can run."""
-        lacks = []
-        for target in emulator.targets_for(self._op):
-            bench = self._bench(emulator, target)
-            self._tuners = [Tuner(bench, variant) for variant in self._op.variants]
-            try:
-                jobs.parallel(Tuner.start, self._tuners)
-                # Here compiling is all the cost, so variants share their units.
-                bench.build_ahead([candidate for tuner in self._tuners for candidate in tuner.sure_to_try()])
-                found = jobs.parallel(Tuner.finish, self._tuners)
-            except CannotEmulate as error:
-                lacks.append(error)
-                continue
-            self._emulated_target = target
-            return [winner for winners in found for winner in winners]
-        if lacks:
-            with located(self._op.source):
-                raise lacks[0]
-        return []
+    def _on_emulator(self, emulator: Device) -> None:
+        """With the code of the lowest architecture. This only verifies candidates, and none of them wins."""
+        if not self._op.emulated_targets:
+            return
+        bench = self._bench(emulator, self._op.emulated_targets[0])
+        self._tuners = [Tuner(bench, variant) for variant in self._op.variants]
+        jobs.parallel(Tuner.start, self._tuners)
+        # Here compiling is all the cost, so variants share their units.
+        bench.build_ahead([candidate for tuner in self._tuners for candidate in tuner.sure_to_try()])
+        jobs.parallel(Tuner.finish, self._tuners)
 
     def _tune_and_record(self, tuner: Tuner) -> list[Winner]:
         """Only a GPU's winners are recorded, and so only they can make a search needless."""
@@ -126,7 +115,6 @@ class Campaign:
     def _logged_results(self) -> list[t4.Result]:
         rows = []
         for tuner in self._tuners:
-            device = tuner.device
             for candidate, outcome in tuner.outcomes.items():
-                rows.append(t4.result(outcome, device.name, tuner.workloads, is_default=candidate in tuner.defaults))
+                rows.append(t4.result(outcome, tuner.device, tuner.workloads, is_default=candidate in tuner.defaults))
         return rows

@@ -55,13 +55,13 @@ def profiles(builder: Builder, op: Op, shipped: Iterable[Shipped], folder: Path)
         # op.toml may have been edited since they were built.
         if route.candidate.variant in op.variants and space.contains(op, route.candidate, route.target.sm):
             by_target.setdefault(route.target, {})[route.candidate] = None
-    if op.no_emulator:
-        return {candidate: op.no_emulator for own in by_target.values() for candidate in own}
     twins = diagnosing.with_flags(Candidates(builder, op, defaults={}), ["-lineinfo"])
-    found: Profiles = {}
+    found: Profiles = {
+        one: why for target, own in by_target.items() if (why := op.no_emulator.get(str(target))) for one in own
+    }
     worker = Worker()
     try:
-        for target in sorted(by_target):
+        for target in sorted(by_target.keys() & op.emulated_targets):
             left = [candidate for candidate in by_target[target] if not isinstance(found.get(candidate), Counted)]
             for candidate, built in _build(twins, left, target, folder).items():
                 found[candidate] = _count(worker, op, candidate, target, built)
@@ -89,12 +89,11 @@ def _count(
         return "it does not compile"
     rule = space.size_rule(op, candidate, target.sm)
     checks = op.calling(op.checks, candidate.variant, rule)
-    caller = Caller(worker, op, candidate.variant, target, read=set())
+    caller = Caller(worker, op, candidate.variant, target, layout.COUNTING_HARNESS, read=set())
     why_not = "no check runs a kernel"
     for check in sorted(checks, key=partial(layouts.elements, op), reverse=True):
-        trial = replace(caller.unchecked(check), harness=str(layout.COUNTING_HARNESS))
         try:
-            launches = caller.call_at_once(counting.count, trial, built.entry)
+            launches = caller.call_at_once(counting.count, caller.unchecked(check), built.entry)
         except (Failure, PipelineError) as error:
             why_not = error.cause if isinstance(error, Failure) else str(error)
             continue

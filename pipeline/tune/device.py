@@ -47,9 +47,9 @@ def set_up(compiler: Compiler, args: Sequence[str], wanted: WantedDevice, remote
         if wanted == WantedDevice.GPU:
             raise PipelineError(f"device=gpu, but {why}") from None
         return _on_emulator([Emulator(why_no_gpu=str(why))], compiler, args)
-    if gpus[0].flavour == Flavour.EMULATED:
-        return _on_emulator(gpus, compiler, args)
-    return Setup(gpus, {layout.HARNESS: harness.data}, harness.inputs)
+    # The emulator still verifies the architectures that these GPUs don't run.
+    setup = _on_emulator(gpus, compiler, args)
+    return Setup(gpus, setup.contents | {layout.harness(Flavour.REAL): harness.data}, setup.inputs | harness.inputs)
 
 
 def signs() -> list[str]:
@@ -94,7 +94,7 @@ def gpu_harness(compiler: Compiler, args: Sequence[str]) -> Built:
 def emulator_harness(compiler: Compiler, args: Sequence[str], runtime: Sequence[bytes]) -> Built:
     from pipeline.nvcc import host
 
-    cmd = [compiler.toolchain(args).cxx, f"-Wl,-soname,{layout.HARNESS.name}"]
+    cmd = [compiler.toolchain(args).cxx, f"-Wl,-soname,{layout.HARNESS_NAME}"]
     return host.link(compiler, cmd, [_harness_object(compiler, args), *runtime], ["-ldl", "-lpthread"])
 
 
@@ -113,4 +113,4 @@ def _on_emulator(devices: Sequence[Device], compiler: Compiler, args: Sequence[s
     support_files, inputs = emulator.support(compiler, args)
     harness = emulator_harness(compiler, args, [support_files[name] for name in emulator.RUNTIME_OBJECTS])
     contents = {layout.EMULATOR / name: data for name, data in support_files.items()}
-    return Setup(devices, contents | {layout.HARNESS: harness.data}, inputs)
+    return Setup(devices, contents | {layout.harness(Flavour.EMULATED): harness.data}, inputs)

@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from pipeline.compiling.builder import Builder
 from pipeline.compiling.candidates import Candidates
 from pipeline.cxx import lexer
-from pipeline.devices.outcome import HazardKind, Outcome
+from pipeline.devices.outcome import Outcome
 from pipeline.emulator.lacking import CannotEmulate
 from pipeline.errors import CompileError
 from pipeline.model.archs import Target
+from pipeline.model.findings import Finding, Found, Severity
 from pipeline.model.flavour import Flavour
 from pipeline.model.op import Candidate
 from pipeline.system import files
@@ -67,13 +68,13 @@ class Diagnoser:
             again = self._run(outcome.candidate, WITH_LINES, together)
             return again if again and again.status == outcome.status else outcome
         if cause := self._divergent_barrier(outcome):
-            return Outcome(outcome.candidate, "crash", cause)
-        return replace(outcome, hazards=tuple(hazard for hazard in outcome.hazards if not hazard.is_suspicion))
+            return Outcome(outcome.candidate, "crash", str(Finding(Found.DIVERGENT_BARRIER, cause)))
+        certain = [finding for finding in outcome.findings if finding.kind.severity != Severity.SUSPICION]
+        return replace(outcome, findings=tuple(certain))
 
-    def with_lines(self, outcome: Outcome, kind: HazardKind) -> str:
-        """The message for one of its hazards."""
-        again = self._run(outcome.candidate, WITH_LINES, [outcome.candidate])
-        return (again and again.hazard(kind)) or outcome.hazard(kind) or ""
+    def with_lines(self, candidate: Candidate, finding: Finding) -> Finding:
+        again = self._run(candidate, WITH_LINES, [candidate])
+        return (again and again.finding(finding.kind)) or finding
 
     def lack_with_lines(self, candidate: Candidate, error: CannotEmulate) -> CannotEmulate:
         try:
@@ -84,11 +85,12 @@ class Diagnoser:
 
     def _divergent_barrier(self, outcome: Outcome) -> str | None:
         """A thread may leave by `return` while others wait. In PTX, one that went around the barrier looks the same."""
-        skipped = outcome.hazard(HazardKind.SKIPPED_BARRIER)
-        if not (skipped or outcome.hazard(HazardKind.EARLY_EXIT)):
+        skipped = outcome.finding(Found.SKIPPED_BARRIER)
+        suspicion = skipped or outcome.finding(Found.EARLY_EXIT)
+        if not suspicion:
             return None
         if not _can_leave(self._op.source):
-            message = self.with_lines(outcome, HazardKind.SKIPPED_BARRIER if skipped else HazardKind.EARLY_EXIT)
+            message = self.with_lines(outcome.candidate, suspicion).message
             paths = re.findall(_PLACE, message)
             if paths and not any(Path(path).is_absolute() or _can_leave(path) for path in paths):
                 return message
@@ -96,7 +98,8 @@ class Diagnoser:
             return None
         # It stored something further on. The optimiser may have merged that store with one before a `return`.
         again = self._run(outcome.candidate, _UNOPTIMISED, [outcome.candidate])
-        return again.hazard(HazardKind.SKIPPED_BARRIER) if again else None
+        confirmed = again.finding(Found.SKIPPED_BARRIER) if again else None
+        return confirmed.message if confirmed else None
 
     def _run(self, candidate: Candidate, flags: tuple[str, ...], batch: Sequence[Candidate]) -> Outcome | None:
         batches = self._batches_with(flags)

@@ -1,22 +1,22 @@
 """All that one candidate has to go through: its checks, and then each timed workload."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from pipeline.devices.device import Device
-from pipeline.devices.outcome import Declined, Failure, Hazard, HazardKind, Outcome, OutOfMemory, Timing
-from pipeline.emulator.lacking import CannotEmulate
+from pipeline.devices.outcome import Declined, Failure, Outcome, OutOfMemory, Timing
 from pipeline.model import default_candidates
 from pipeline.model.default_candidates import Default
+from pipeline.model.findings import Finding, Found
 from pipeline.model.op import Candidate, Op, Workload
 from pipeline.model.size_rules import SizeRule
 from pipeline.system.workers import WorkerDied, WorkerTimeout
 from pipeline.tune import layouts
 from pipeline.tune.calling import Caller
-from pipeline.tune.worker import glimpsing, timing, trial
+from pipeline.tune.worker import counting, glimpsing, timing, trial
 from pipeline.tune.worker.agreeing import Baseline
 from pipeline.tune.worker.builds import Entry
 from pipeline.tune.worker.problem import Trial
@@ -24,6 +24,7 @@ from pipeline.tune.worker.problem import Trial
 # What a reference may take for a timed workload. The GPU waits for it.
 _AFFORDABLE_ELEMENTS = 1 << 22
 _AFFORDABLE_SECONDS = 10
+_HUGE_CURES = "`large` lets callers bring this. Handle it, refuse it with KP_CHECK or `requires`, or take `large` out"
 
 
 class Duties(NamedTuple):
@@ -47,7 +48,7 @@ class Examination:
         self._is_default = candidate in default_candidates.candidates_of(duties.defaults)
         self._may_decline = duties.ships and not self._is_default  # the library then gives the call to the default
         self._declared = self._allowed(op.checks)
-        self._hazards: dict[HazardKind, Hazard] = {}  # the first of each kind
+        self._findings: dict[Found, Finding] = {}  # the first of each kind
         self._timings: list[Timing | None] = []
         self._failed: Outcome | None = None
         self._lacked_memory = False
@@ -63,7 +64,7 @@ class Examination:
         return self._failed is not None
 
     def outcome(self) -> Outcome:
-        passed = Outcome(self.candidate, "ok", timings=tuple(self._timings), hazards=tuple(self._hazards.values()))
+        passed = Outcome(self.candidate, "ok", timings=tuple(self._timings), findings=tuple(self._findings.values()))
         return replace(self._failed or passed, lacked_memory=self._lacked_memory)
 
     def check(self, caller: Caller) -> None:
@@ -93,7 +94,7 @@ class Examination:
             yield
         except Failure as failure:
             self._lacked_memory |= isinstance(failure, OutOfMemory)
-            self._failed = Outcome(self.candidate, failure.status, failure.cause, lacks_lines=failure.lacks_lines)
+            self._failed = Outcome(self.candidate, failure.status, str(failure), lacks_lines=failure.lacks_lines)
 
     def _allows(self, workload: Workload) -> bool:
         return self._duties.rule.allows(self._op.values(workload))
@@ -105,11 +106,11 @@ class Examination:
         return default_candidates.serving(self._op, self._duties.defaults, workload)
 
     def _check(self, caller: Caller, check: Trial) -> None:
-        for hazard in caller.call(trial.check, check, self._entry):
-            # A suspicion that is borne out is an error, which a derived check may raise only under `strict`.
-            if hazard.is_suspicion and check.layout.is_derived and not self._op.strict:
-                continue
-            self._hazards.setdefault(hazard.kind, Hazard(hazard.kind, f"{check.context}, {hazard.message}"))
+        for finding in caller.call(trial.check, check, self._entry):
+            self._note(finding.kind, f"{check.context}, {finding.message}")
+
+    def _note(self, kind: Found, message: str) -> None:
+        self._findings.setdefault(kind, Finding(kind, message))
 
     def _check_declared(self, caller: Caller) -> None:
         for workload in self._declared:
@@ -120,33 +121,37 @@ class Examination:
                     raise
 
     def _check_derived(self, caller: Caller) -> None:
-        """As far as the first that fails."""
         for workload, arrangement in layouts.derived(self._op, caller.variant):
-            if not self._allows(workload):
-                continue
             check = caller.checked(workload, arrangement)
-            if workload not in self._declared and not caller.can_prepare(check):
-                continue
-            try:
-                with suppress(Declined, CannotEmulate):
-                    self._check(caller, check)
-            except Failure as failure:
-                failure.cause += f"\n  {arrangement.cures(self._op)}"
-                if arrangement.is_promised:
-                    raise
-                return self._tolerate(HazardKind.LAYOUT, failure)
+            if self._allows(workload) and (workload in self._declared or caller.can_prepare(check)):
+                self._check(caller, check)
 
     def _glimpse(self, caller: Caller) -> None:
         for workload in self._allowed(self._op.tuning.workloads):
-            may_decline = self._default_for(workload) != self.candidate
-            arguments = caller.unchecked(workload), self._entry, may_decline
-            try:
-                failure = caller.worker.call(glimpsing.glimpse, *arguments, timeout=self._op.tuning.timeout)
-            except (WorkerDied, WorkerTimeout):
-                continue  # the zeros may have upset its host code
+            failure = self._glimpse_at(caller, caller.unchecked(workload), glimpsing.STEPS_IF_HUGE)
             if failure:
                 failure.cause = f"with the timed workload {workload}, {failure.cause}"
-                return self._tolerate(HazardKind.GLIMPSE, failure)
+                raise failure
+        for number, (workload, arrangement) in enumerate(layouts.huge(self._op, caller.variant)):
+            check = replace(caller.unchecked(workload), layout=arrangement)
+            # The first dimension is the one that a grid is likeliest to stride over, and that takes long to overflow.
+            steps = glimpsing.STEPS if number else glimpsing.STEPS_IF_GROWN
+            failure = self._glimpse_at(caller, check, steps) if self._allows(workload) else None
+            if not failure or isinstance(failure, Declined):
+                continue
+            failure.cause = f"{check.context}, {failure.cause}\n  {_HUGE_CURES}"
+            if failure.status != "refused":
+                raise failure
+            self._note(Found.REFUSED_SIZE, failure.cause)
+
+    def _glimpse_at(self, caller: Caller, check: Trial, steps: int) -> Failure | None:
+        may_decline = self._default_for(check.workload) != self.candidate
+        arguments = check, self._entry, may_decline, steps
+        try:
+            return caller.worker.call(glimpsing.glimpse, *arguments, timeout=self._op.tuning.timeout)
+        except (WorkerDied, WorkerTimeout, MemoryError) as error:  # the zeros may have upset its host code
+            self._note(Found.UNCHECKED_SIZE, f"{check.context}, it could not be run on zeros: {error}")
+            return None
 
     def _check_at_full_size(self, caller: Caller) -> None:
         """On the timed workloads that it is the default for, and that the reference can afford."""
@@ -155,40 +160,22 @@ class Examination:
                 continue
             check = caller.checked(workload)
             is_small = layouts.elements(self._op, workload) <= _AFFORDABLE_ELEMENTS
-            if not (is_small and caller.can_prepare(check, _AFFORDABLE_SECONDS)):
-                continue
-            try:
+            if is_small and caller.can_prepare(check, _AFFORDABLE_SECONDS):
                 self._check(caller, check)
-            except Failure as failure:
-                self._tolerate(HazardKind.DIFFERENCE, failure)
 
     def _compare_untimed(self, caller: Caller, workload: Workload) -> None:
         """A recorded winner may never have been compared, or only under another tolerance."""
         baseline = self._duties.baselines[self._default_for(workload)]
         try:
-            difference = caller.call(timing.compare, caller.unchecked(workload), self._entry, baseline)
-            if difference:
-                raise Failure("wrong", f"with {workload}, {difference}")
-        except Failure as failure:
-            if not (isinstance(failure, Declined) and self._may_decline):
-                self._tolerate(HazardKind.DIFFERENCE, failure)
+            caller.call(timing.compare, caller.unchecked(workload), self._entry, baseline)
+        except Declined:
+            if not self._may_decline:
+                raise
 
     def _time(self, caller: Caller, workload: Workload) -> Timing:
         if not self._device.is_gpu:
-            # The emulator times the checks themselves, whose arguments it has made already, and one sample will do.
-            return caller.call(timing.measure_once, caller.checked(workload), self._entry)
+            # On the checks themselves, whose arguments the worker has made already.
+            return Timing((caller.call(counting.work, caller.checked(workload), self._entry),))
         baseline = self._duties.baselines.get(self._default_for(workload))
         may_give_up = not (self._duties.is_final or self._is_default)
-        measured = caller.call(timing.measure, caller.unchecked(workload), self._entry, baseline, may_give_up)
-        if measured.difference:
-            self._tolerate(HazardKind.DIFFERENCE, Failure("wrong", f"with {workload}, {measured.difference}"))
-            if not self._is_default:  # it can't win, though the build goes on
-                hazard = self._hazards[HazardKind.DIFFERENCE]
-                self._failed = Outcome(self.candidate, "wrong", hazard.message, hazards=(hazard,))
-        return measured.timing
-
-    def _tolerate(self, kind: HazardKind, failure: Failure) -> None:
-        self._lacked_memory |= isinstance(failure, OutOfMemory)
-        if self._op.strict:
-            raise failure
-        self._hazards.setdefault(kind, Hazard(kind, failure.cause))
+        return caller.call(timing.measure, caller.unchecked(workload), self._entry, baseline, may_give_up)

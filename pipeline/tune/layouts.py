@@ -1,6 +1,7 @@
 """Derived checks: a declared one, with its tensors laid out in another way that the op's interface accepts."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
@@ -10,12 +11,14 @@ from msgspec.structs import replace
 
 from pipeline.errors import PipelineError
 from pipeline.model import families, shapes, sizes, workloads
-from pipeline.model.op import Op, Variant, Workload
+from pipeline.model.dtypes import DTYPES
+from pipeline.model.op import LARGE, Alias, Op, Variant, Workload
 
 # Every candidate runs every derived check, so only small ones are all used.
 _FEW_ELEMENTS = 4096
 _WIDEST_VECTOR = 16  # elements
 _ROWS_THAT_SPLIT = 6
+HUGE = LARGE * 7 // 4  # elements. From twice LARGE on, an int would wrap round to a valid index
 
 
 class Quirk(Enum):
@@ -25,27 +28,28 @@ class Quirk(Enum):
     GAPS = "gaps"  # no stride is a multiple of the next, so that dimensions can't be collapsed
     SPREAD = "spread"  # its last stride is not 1
     TRANSPOSED = "transposed"  # its first stride is 1
+    FAR = "far"  # its rows are so far apart that an int can't reach the last
 
 
 class Layout(Struct, frozen=True):
     quirk: Quirk = Quirk.NONE
     tensor: str = ""  # the one that has the quirk. If all had it, testing one pointer would pass for testing all
     leading: dict[str, tuple[int, ...]] = {}  # for a `...name`, the dimensions that it stands for, if not just one
+    same: dict[str, str] = {}  # for a tensor, the input whose very view it is
 
     @property
     def is_derived(self) -> bool:
         return self != DECLARED
 
-    @property
-    def is_promised(self) -> bool:
-        """Whether op.toml asks for it by name, so that getting it wrong is an error even without `strict`."""
-        return self.quirk in (Quirk.SPREAD, Quirk.TRANSPOSED)
-
     def __str__(self) -> str:
         parts = [f"...{name} as the dimensions {list(factors)}" for name, factors in self.leading.items()]
+        parts += [f"{name} as the same view as {owner}" for name, owner in self.same.items()]
         if self.quirk != Quirk.NONE:
             parts.append(f"{self.tensor} {_DESCRIPTIONS[self.quirk]}")
         return " and ".join(parts)
+
+    def is_shared(self, tensor: str) -> bool:
+        return tensor in self.same or tensor in self.same.values()
 
     def shape(self, op: Op, tensor: str, workload: Workload) -> tuple[int, ...]:
         shape = op.shape(tensor, workload)
@@ -56,7 +60,9 @@ class Layout(Struct, frozen=True):
 
     def cures(self, op: Op) -> str:
         tensor = families.declared_name(self.tensor)
-        if self.quirk in (Quirk.OFFSET, Quirk.ODD_STRIDE):
+        if self.same:
+            rule = "take the pair out of `may_alias` in op.toml"
+        elif self.quirk in (Quirk.OFFSET, Quirk.ODD_STRIDE):
             wider = max(_WIDEST_VECTOR, 2 * op.alignment(tensor))
             rule = f"rule it out in op.toml, as with aligned = {{ {tensor} = {wider} }}"
         elif self.quirk != Quirk.NONE:
@@ -75,6 +81,7 @@ _DESCRIPTIONS = {
     Quirk.GAPS: "with leading strides that don't collapse",
     Quirk.SPREAD: "with a last stride of 2",
     Quirk.TRANSPOSED: "as a transposed view",
+    Quirk.FAR: "with rows that span more than 2^31 elements",
 }
 
 
@@ -97,7 +104,74 @@ def derived(op: Op, variant: Variant) -> list[Check]:
             checks += _regrouped_elements(op, sources, name)
         else:
             checks += _regrouped(op, variant, sources, name)
+    return checks + aliased(op, variant)
+
+
+def aliased(op: Op, variant: Variant) -> list[Check]:
+    """Each pair of `may_alias` by itself, and then as many as can be at once, on every check that allows it."""
+    checks = []
+    for workload in op.calling(op.checks, variant):
+        pairs = [_same_views(op, variant, workload, alias) for alias in op.may_alias]
+        together: dict[str, str] = {}
+        for written, read in (pair for same in pairs for pair in same.items()):
+            if read not in (*together, *together.values()):  # or two written tensors would be one
+                together |= {read: together[written]} if written in together else {written: read}
+        arrangements = [*pairs, *([] if together in pairs else [together])]
+        checks += [Check(workload, Layout(same=same)) for same in arrangements if same]
     return checks
+
+
+def unchecked_aliases(op: Op, variant: Variant) -> list[Alias]:
+    """Those that the library could accept for this variant, and that no check has the shapes for."""
+    calls = op.calling(op.checks, variant)
+    possible = [alias for alias in op.may_alias if len({_element_bytes(op, variant, name) for name in alias}) == 1]
+    return [alias for alias in possible if not any(_same_views(op, variant, call, alias) for call in calls)]
+
+
+def _same_views(op: Op, variant: Variant, workload: Workload, alias: Alias) -> dict[str, str]:
+    """For `Layout.same`. They will be contiguous, since that suits both."""
+
+    def can_be_one(*pair: str) -> bool:
+        forms = {(op.shape(name, workload), _element_bytes(op, variant, name)) for name in pair}
+        (*leading, width), size = (op.shape(pair[0], workload) or (1,)), _element_bytes(op, variant, pair[0])
+        is_aligned = math.prod(leading) == 1 or all(width * size % op.alignment(name) == 0 for name in pair)
+        return len(forms) == 1 and is_aligned and 0 not in (*leading, width)
+
+    written, read = (op.elements(op.parameter(name), workload) for name in alias)
+    return dict(pair for pair in zip(written, read, strict=False) if can_be_one(*pair))
+
+
+def _element_bytes(op: Op, variant: Variant, tensor: str) -> int:
+    return DTYPES[op.dtype(tensor, variant)].bytes
+
+
+def huge(op: Op, variant: Variant) -> list[Check]:
+    """For `large`: the last check with one dimension grown at a time, and then with one tensor's rows far apart."""
+    checks: list[Check] = []
+    for workload in op.calling(op.checks, variant)[-1:] if op.large else ():
+        grown = [one for name in op.dimensions for one in _grown(op, variant, workload, name)]
+        checks += map(Check, grown)
+        strided = [name for name in _worth_a_quirk(op, workload) if op.is_strided(name)]
+        spread = [name for name in strided if math.prod(op.shape(name, workload)[:-1]) > 1]
+        checks += [Check(workload, Layout(Quirk.FAR, name)) for name in spread]
+    return checks
+
+
+def _grown(op: Op, variant: Variant, workload: Workload, name: str) -> list[Workload]:
+    """By a whole factor, which keeps what divides it."""
+    size = workload.values.get(name)
+    if not isinstance(size, int):
+        return []
+
+    def largest_tensor(factor: int) -> int:
+        resized = replace(workload, values=workload.values | {name: size * factor})
+        try:
+            return max(math.prod(op.shape(tensor, resized)) for tensor in op.tensors(resized))
+        except PipelineError:  # some size has become negative
+            return HUGE
+
+    factor = bisect_left(range(HUGE), HUGE, lo=1, key=largest_tensor)
+    return _resized(op, variant, workload, name, size * factor) if largest_tensor(factor) >= HUGE else []
 
 
 def _worth_deriving_from(op: Op, checks: Sequence[Workload]) -> list[Workload]:

@@ -43,7 +43,7 @@ def probe(compiler: Compiler, harness: bytes, remote: RemoteGpus | None = None) 
 
 def _ask(compiler: Compiler, harness: bytes, worker: Worker, address: str) -> list[_Found]:
     with compiler.scratch.folder() as folder:
-        path = folder / layout.HARNESS.name
+        path = folder / layout.HARNESS_NAME
         files.write(path, harness)
         worker.provide([folder])
         try:

@@ -151,6 +151,7 @@ def _keep_users_keys(path: Path, old: Json, new: Json) -> None:
     """From a variant's `old` section to its `new` one. A winner's go to the new winner of the same workload."""
     new |= _users_keys(old, _Section)
     new["conditions"] |= _users_keys(old["conditions"], Conditions)
+    new["conditions"].pop("code", None)  # a digest that version 1 allows, and that would be wrong for the new winners
     for old_row in old["winners"]:
         added = _users_keys(old_row, _Row)
         heirs = [row for row in new["winners"] if row["workload"] == old_row["workload"]]

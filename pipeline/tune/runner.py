@@ -8,16 +8,17 @@ from pathlib import Path
 from pipeline.devices.device import Device
 from pipeline.devices.outcome import Outcome, Timing
 from pipeline.model.archs import Target
+from pipeline.model.findings import Finding, Found
 from pipeline.model.op import Candidate, Op, Variant, Workload, label
 from pipeline.project import layout
 from pipeline.store.inputs import Inputs, merged
 from pipeline.system import events, jobs
 from pipeline.system.workers import Pool
+from pipeline.tune import layouts
 from pipeline.tune.calling import Caller
 from pipeline.tune.examining import Examination
 from pipeline.tune.worker import importable, reviewing, timing, trial
 from pipeline.tune.worker.builds import Entry
-from pipeline.tune.worker.reviewing import Remark
 
 _LIBRARIES_PER_WORKER = 300  # they are never unloaded, so a worker is retired in time
 _GPU_URGENCY = 1000  # an idle GPU costs more than a waiting compiler
@@ -29,11 +30,12 @@ class Runner:
         self._device = device
         self._target = target
         self._workers = workers
+        self._harness = layout.harness(device.flavour)
         self._reserved: dict[str, Pool] = {}  # by the variant's label
         self._read: set[Inputs] = set()
         # Only a cluster's workers lack the project's files, and listing those of a large project takes time.
         is_remote = any(seat.address for seat in device.seats)
-        self._needed = [*(importable.in_project() if is_remote else ()), layout.HARNESS]
+        self._needed = [*(importable.in_project() if is_remote else ()), self._harness]
 
     @property
     def inputs(self) -> Inputs:
@@ -82,7 +84,7 @@ class Runner:
             for workload in self._op.fitting(self._op.checks, variant):
                 caller.call(trial.check_package, caller.checked(workload), package, self._device.is_gpu)
 
-    def review(self, variant: Variant) -> dict[str, list[Remark]]:
+    def review(self, variant: Variant) -> dict[str, list[Finding]]:
         """What is amiss with the checks themselves, by their place in op.toml."""
         op = self._op
         found = {}
@@ -95,7 +97,10 @@ class Runner:
                         reviewing.review, checked, timeout=jobs.current().timeout
                     )
         if not op.calling(op.checks, variant):
-            found["checks"] = [Remark("all their results are empty, so no kernel runs. Add one", tells_nothing=True)]
+            found["checks"] = [Finding(Found.USELESS_CHECK, "all their results are empty, so no kernel runs. Add one")]
+        for written, read in layouts.unchecked_aliases(op, variant):
+            why = f"no check lets {written} and {read} be one contiguous tensor. Add one that gives them one shape"
+            found["may_alias"] = [Finding(Found.USELESS_CHECK, why)]
         return found
 
     def _time_together(self, variant: Variant, examinations: Sequence[Examination]) -> Iterator[Outcome]:
@@ -128,4 +133,4 @@ class Runner:
             if len(worker.loaded) > _LIBRARIES_PER_WORKER:
                 worker.stop()
             worker.loaded.update(map(str, paths))
-            yield Caller(worker, self._op, variant, self._target, self._read)
+            yield Caller(worker, self._op, variant, self._target, self._harness, self._read)

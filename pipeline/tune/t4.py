@@ -7,14 +7,14 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from pipeline.devices.outcome import Outcome, Status
-from pipeline.model.archs import Target
+from pipeline.devices.device import Device
+from pipeline.devices.outcome import Outcome
+from pipeline.model.findings import Status
 from pipeline.model.op import Params, Workload
 from pipeline.model.winner import Winner
 from pipeline.system import files
 
-MEAN = "time"  # the name of the measurement that stands for all the workloads
-ONE_WORKLOAD = "time with "  # how the name of each other one begins
+WITH = " with "  # in a measurement's name, before its workload. The one that has none is the mean of them all
 
 _INVALIDITY = {
     "ok": "correct",
@@ -23,13 +23,14 @@ _INVALIDITY = {
     "wrong": "correctness",
     "crash": "runtime",
     "timeout": "timeout",
+    "hazard": "correctness",
 }
 
 
 class Measurement(Struct, frozen=True):
     name: str
     value: float
-    unit: str = "ms"
+    unit: str
 
 
 class Result(Struct, frozen=True):
@@ -48,7 +49,6 @@ class Result(Struct, frozen=True):
 
 class Metadata(Struct, frozen=True):
     winners: list[Winner]
-    emulated_target: Target | None = None  # whose code the emulator tuned
 
 
 class Log(Struct, frozen=True):
@@ -57,35 +57,34 @@ class Log(Struct, frozen=True):
 
 
 def measurement_name(workload: Workload) -> str:
-    return f"{ONE_WORKLOAD}{workload}"
+    return f"time{WITH}{workload}"
 
 
-def result(outcome: Outcome, device: str, workloads: Sequence[Workload], is_default: bool) -> Result:
+def result(outcome: Outcome, device: Device, workloads: Sequence[Workload], is_default: bool) -> Result:
     pairs = zip(workloads, outcome.timings, strict=True) if outcome.timings else ()
     timings = [(workload, timing) for workload, timing in pairs if timing]
-    measurements = [Measurement(measurement_name(workload), timing.ms) for workload, timing in timings]
+    name, unit = ("time", "ms") if device.is_gpu else ("work", "counted steps")
+    measurements = [Measurement(f"{name}{WITH}{workload}", timing.ms, unit) for workload, timing in timings]
     if measurements:
         mean = statistics.geometric_mean(measurement.value for measurement in measurements)
-        measurements.insert(0, Measurement(MEAN, mean))
+        measurements.insert(0, Measurement(name, mean, unit))
     return Result(
         configuration=outcome.candidate.variant | outcome.candidate.params,
-        times={"runtimes": [sample for _, timing in timings for sample in timing.samples]},
+        times={"runtimes": [sample for _, timing in timings for sample in timing.samples if device.is_gpu]},
         invalidity=_INVALIDITY[outcome.status],
         correctness=int(outcome.passed),
-        objectives=[MEAN],
+        objectives=[name],
         measurements=measurements,
-        device=device,
+        device=device.name,
         default=is_default,
         status=outcome.status,
         cause=files.printable(outcome.cause),
     )
 
 
-def write(
-    path: Path, op: str, results: Sequence[Result], winners: Sequence[Winner], emulated_target: Target | None = None
-) -> None:
+def write(path: Path, op: str, results: Sequence[Result], winners: Sequence[Winner]) -> None:
     named = [msgspec.to_builtins(winner) | {"measurement": measurement_name(winner.workload)} for winner in winners]
-    metadata = {"timeunit": "milliseconds", "op": op, "winners": named, "emulated_target": emulated_target}
+    metadata = {"timeunit": "milliseconds", "op": op, "winners": named}
     document = {"schema_version": "1.0.0", "metadata": metadata, "results": results}
     files.write(path, msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from pipeline.devices.outcome import HazardKind, Outcome
+from pipeline.devices.outcome import Outcome
 from pipeline.model import default_candidates, space
 from pipeline.model.op import Candidate, Variant
 from pipeline.model.sizes import cdiv
@@ -58,11 +58,16 @@ class Tuner:
         self._bench.build_ahead([*self.defaults, *self.sure_to_try()])
         with self._bench.reserved(self.variant):
             self._try_defaults()
-            return self.finish()
+            if not self.workloads:
+                return []
+            self._search_while_building()
+            return self._winners([self.outcomes[one] for one in self._order if one in self.outcomes])
 
     def start(self) -> None:
-        """The defaults go alone: if one fails, nothing else is worth building."""
-        self.resume()
+        """On the emulator. The defaults go alone: if one fails, nothing else is worth building."""
+        # Which candidates a model picks must not depend on what the cache holds. It replays its choices instead.
+        if len(self._order) <= self._tuning.budget:
+            self.resume()
         self._try_defaults()
 
     def sure_to_try(self) -> list[Candidate]:
@@ -71,11 +76,15 @@ class Tuner:
             return []
         return [candidate for candidate in self._order if candidate not in self.outcomes]
 
-    def finish(self) -> list[Winner]:
-        if not self.workloads:
-            return []
-        self._search(self._order)
-        return self._winners([self.outcomes[candidate] for candidate in self._order if candidate in self.outcomes])
+    def finish(self) -> None:
+        """On the emulator. A round ends before the next is chosen, so that every machine tries the same ones."""
+        search = self._search()
+        budget = self._tuning.budget
+        size = budget if len(self._order) <= budget else cdiv(budget, _ROUNDS_OF_LEARNING)
+        while self.workloads and (chosen := self._ask(search, size)):
+            self._bench.build_ahead(chosen)
+            for outcome in jobs.parallel(self._evaluate, chosen):
+                self._tell(search, outcome)
 
     def unchecked(self) -> list[Candidate]:
         """Those that are not tried, since no check has sizes that they allow."""
@@ -90,7 +99,7 @@ class Tuner:
 
     @cached_property
     def _order(self) -> list[Candidate]:
-        """Ask after `resume`."""
+        """It has those that have been resumed by now."""
         return list(dict.fromkeys([*self.defaults, *filter(self._is_worth_trying, self._sampled), *self.outcomes]))
 
     def _is_worth_trying(self, candidate: Candidate) -> bool:
@@ -104,38 +113,49 @@ class Tuner:
         for outcome in self._bench.evaluate([default for default in self.defaults if default not in self.outcomes]):
             self._record(outcome)
 
-    def _search(self, order: Sequence[Candidate]) -> None:
-        budget = self._tuning.budget
-        width = jobs.current().width
-        size = batch_size(len(order), budget, self._bench.largest_batch, width)
-        if self.device.is_gpu and len(order) <= budget:
-            size = len(order)  # they have been built already
-        search = Search([candidate.params for candidate in order], budget)
-        indices = {candidate: index for index, candidate in enumerate(order)}
+    def _evaluate(self, candidate: Candidate) -> Outcome:
+        (outcome,) = self._bench.evaluate([candidate])
+        with self._lock:
+            self._record(outcome)
+        return outcome
 
-        def tell(outcome: Outcome) -> None:
-            times = [outcome.ms(index) for index in range(len(self.workloads))] if outcome.passed else None
-            search.tell(indices[outcome.candidate], times)
-
-        def next_batch() -> list[Candidate]:
-            with self._lock:
-                asked = [search.ask() for _ in range(size)]
-            return [order[index] for index in asked if index is not None]
+    def _search_while_building(self) -> None:
+        search = self._search()
+        count, budget, width = len(self._order), self._tuning.budget, jobs.current().width
+        # A space that fits the budget has been built already.
+        size = count if count <= budget else batch_size(budget, self._bench.largest_batch, width)
 
         def work(_thread: int) -> None:
-            while batch := next_batch():
+            while batch := self._ask(search, size):
                 for outcome in self._bench.evaluate(batch):
                     with self._lock:
                         self._record(outcome)
-                        tell(outcome)
+                        self._tell(search, outcome)
 
-        for candidate, outcome in self.outcomes.items():
-            search.take(indices[candidate])
-            tell(outcome)
-        building = min(width, budget // _FEWEST_PER_THREAD + 1)
         # With one more thread for the GPU, builds run ahead of the timing.
-        threads = building + 1 if self.device.is_gpu else building
+        threads = min(width, budget // _FEWEST_PER_THREAD + 1) + 1
         jobs.parallel(work, range(threads), threads)
+
+    def _search(self) -> Search:
+        """It knows the outcomes so far."""
+        search = Search([candidate.params for candidate in self._order], self._tuning.budget)
+        for candidate, outcome in self.outcomes.items():
+            search.take(self._indices[candidate])
+            self._tell(search, outcome)
+        return search
+
+    @cached_property
+    def _indices(self) -> dict[Candidate, int]:
+        return {candidate: index for index, candidate in enumerate(self._order)}
+
+    def _ask(self, search: Search, count: int) -> list[Candidate]:
+        with self._lock:
+            asked = [search.ask() for _ in range(min(count, len(self._order)))]
+        return [self._order[index] for index in asked if index is not None]
+
+    def _tell(self, search: Search, outcome: Outcome) -> None:
+        costs = [outcome.ms(index) for index in range(len(self.workloads))] if outcome.passed else None
+        search.tell(self._indices[outcome.candidate], costs)
 
     def _record(self, outcome: Outcome) -> None:
         self.outcomes[outcome.candidate] = outcome
@@ -147,9 +167,7 @@ class Tuner:
     def _is_acceptable(self, outcome: Outcome) -> bool:
         if outcome.candidate in self.defaults:
             return outcome.passed
-        if outcome.hazard(HazardKind.DIFFERENCE):
-            return True  # a warning, and it can't win
-        return outcome.status in ("ok", "compile", "refused", *self._tuning.tolerate)
+        return outcome.status in ("ok", "compile", "refused") or self._tuning.tolerates(outcome.status)
 
     def _require_acceptable(self, outcome: Outcome) -> None:
         if not self._is_acceptable(outcome):
@@ -158,7 +176,7 @@ class Tuner:
     def _winners(self, outcomes: Sequence[Outcome]) -> list[Winner]:
         """`outcomes` starts with the defaults'."""
         passed = [outcome for outcome in outcomes if outcome.passed]
-        if self.device.is_gpu and len(passed) > 1:
+        if len(passed) > 1:
             passed = self._timed_again(choosing.finalists(passed, len(self.defaults)))
         winners = []
         for index, workload in enumerate(self.workloads):
@@ -177,13 +195,9 @@ class Tuner:
         return [outcomes[finalist] for finalist in finalists if outcomes[finalist].passed]
 
 
-def batch_size(candidates: int, budget: int, largest: int, threads: int) -> int:
-    """A batch shares a unit. Every thread gets as many as the others, and a model gets to learn between them."""
-    if candidates > budget:
-        size = budget // (_ROUNDS_OF_LEARNING * threads)
-        return max(1, min(size, largest))
-    rounds = cdiv(candidates, largest * threads)
-    return cdiv(candidates, rounds * threads)
+def batch_size(budget: int, largest: int, threads: int) -> int:
+    """A batch shares a unit, and the model gets to learn between a thread's batches."""
+    return max(1, min(budget // (_ROUNDS_OF_LEARNING * threads), largest))
 
 
 class _Seen(NamedTuple):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pipeline.emulator import attaching
 from pipeline.model.archs import Target
+from pipeline.model.flavour import Flavour
 from pipeline.nvcc import device_code
 from pipeline.project import layout
 from pipeline.system import files
@@ -63,7 +64,7 @@ class Emulator:
         for name, data in attaching.note_files(device_code.collect(folder, str(source)), target).items():
             files.write(folder / name, data)
         files.write(folder / "watcher.cpp", WATCHER)
-        harness = self.root / layout.HARNESS
+        harness = self.root / layout.harness(Flavour.EMULATED)
         parts = ["watcher.cpp", "program.o", attaching.NOTE_SOURCE, harness]
         _must("g++", "-fPIE", "-pie", f"-DSM={target.sm}", *parts, f"-Wl,-rpath,{harness.parent}", cwd=folder)
         return Program(folder / "a.out")

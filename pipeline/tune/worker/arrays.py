@@ -1,6 +1,8 @@
 """Arrays in a device's memory."""
 
+import copy
 import ctypes
+import weakref
 from collections.abc import Sequence
 from ctypes import byref, c_int64, c_size_t, c_void_p
 from typing import Any, Self
@@ -39,10 +41,14 @@ class DeviceArray:
         self.memory = c_void_p()
         self._c = harness.c
         harness.require(self._c.kp_allocate(byref(self.memory), c_size_t(self.bytes)))
+        weakref.finalize(self, self._c.kp_free, self.memory).atexit = False
         self.address = self._address_of(placement.offset)
 
-    def __del__(self) -> None:
-        self._c.kp_free(self.memory)
+    def as_dtype(self, dtype: Dtype) -> "DeviceArray":
+        """The same memory, which stays ours, in another type of the same size."""
+        view = copy.copy(self)
+        view.dtype = dtype
+        return view
 
     def twin(self) -> "DeviceArray":
         """Another of its kind, with nothing in it yet."""

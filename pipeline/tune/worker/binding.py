@@ -31,7 +31,9 @@ class Bound:
     ) -> None:
         op = trial.op
         for name, array in arrays.items():
-            device.label(array.memory, name, read_only=not op.parameter(name).is_written)
+            device.label(
+                array.memory, name, read_only=not (op.parameter(name).is_written or trial.layout.is_shared(name))
+            )
         # The results that are no tensors, which the method writes on the host.
         self.numbers: dict[str, Array] = {
             number.name: np.zeros(1, op.dtype(number.name, trial.variant)) for number in op.schema.numbers

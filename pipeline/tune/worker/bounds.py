@@ -62,31 +62,27 @@ def declared(op: Op, name: str, dtype: Dtype) -> Tolerance:
     """Each bound is the tensor's, or else the dtype's, or else the op's."""
     if numpy_dtypes.is_packed(dtype):
         return Tolerance()
-    # An op's rtol is meant for its floating results: it would let a large index be off by many.
-    of_op = Tolerance(None if is_exact(dtype) else op.rtol, op.atol)
+    of_op = Tolerance(op.rtol, op.atol)
+    if is_exact(dtype):
+        # An op's bounds are meant for its floating results, if it has any. An rtol would let an index be off by many.
+        of_op = Tolerance(None, None if _has_floating_results(op) else op.atol)
     layers = [op.tolerances[key] for key in (declared_name(name), dtype.name) if key in op.tolerances] + [of_op]
     rtol = next((layer.rtol for layer in layers if layer.rtol is not None), None)
     atol = next((layer.atol for layer in layers if layer.atol is not None), None)
     return Tolerance(rtol, atol)
 
 
-def fixed(op: Op, name: str, dtype: Dtype) -> Bounds:
-    """With the default atol of release 0.1.0, which takes every result to be near 1."""
+def scaled(op: Op, name: str, dtype: Dtype, want: Array) -> Bounds:
+    """With a default atol that follows the size of the right values."""
     is_float_result = dtype.kind == "f" and not op.parameter(name).is_tensor
     default = (_FLOAT_RESULTS if is_float_result else DTYPES[dtype.name]).tolerance
     given = declared(op, name, dtype)
-    return Bounds(default if given.rtol is None else given.rtol, default if given.atol is None else given.atol)
-
-
-def scaled(op: Op, name: str, dtype: Dtype, want: Array) -> Bounds:
-    """With a default atol that follows the size of the right values."""
-    given = declared(op, name, dtype)
-    bounds = fixed(op, name, dtype)
+    rtol = default if given.rtol is None else given.rtol
     if given.atol is not None or is_exact(dtype):
-        return bounds
-    share = _COMPUTED_IN.tolerance if is_float8(dtype) else bounds.atol
+        return Bounds(rtol, given.atol or 0)
+    share = _COMPUTED_IN.tolerance if is_float8(dtype) else default
     atol = max(share * _scale(want), _underflow(dtype))
-    return Bounds(bounds.rtol, atol, dtype if is_float8(dtype) and given.rtol is None else None)
+    return Bounds(rtol, atol, dtype if is_float8(dtype) and given.rtol is None else None)
 
 
 def root_mean_square(values: Array) -> float:
@@ -97,6 +93,13 @@ def root_mean_square(values: Array) -> float:
         return 0.0
     # Dividing first keeps the squares from overflowing or underflowing.
     return float(largest * np.sqrt(np.mean((sizes / largest) ** 2)))
+
+
+def _has_floating_results(op: Op) -> bool:
+    """In any variant."""
+    declared_dtypes = [op.dtype(name, {}) for name in op.written]
+    possible = [str(dtype) for given in declared_dtypes for dtype in op.axes.get(given, [given])]
+    return not all(is_exact(numpy_dtypes.named(dtype)) for dtype in possible)
 
 
 def _scale(want: Array) -> float:

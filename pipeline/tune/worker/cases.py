@@ -1,6 +1,8 @@
 """A workload's arguments, and the right answer for them."""
 
 import copy
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,16 @@ from msgspec import Struct
 from pipeline.errors import located
 from pipeline.model.argument import Kind
 from pipeline.model.op import Op, Variant, Workload
+from pipeline.system import limits
 from pipeline.tune.worker import given, lists, numpy_dtypes
 from pipeline.tune.worker.bounds import Array
 from pipeline.tune.worker.comparing import widened
 from pipeline.tune.worker.reference import Reference
+
+_GIB = 2**30
+_ALWAYS_AFFORDABLE = _GIB // 16  # bytes
+# On the device, in float64 for the reference and the comparison, and in the emulator's history of accesses.
+_BYTES_PER_ELEMENT = 64
 
 
 class Case(Struct, frozen=True):
@@ -30,8 +38,14 @@ class Case(Struct, frozen=True):
         return {name: _wide_copy(value) for name, value in self.arguments.items()}
 
 
-def checked(reference: Reference, op: Op, variant: Variant, workload: Workload) -> Case:
+def checked(reference: Reference, op: Op, variant: Variant, workload: Workload, same: Mapping[str, str] = {}) -> Case:
+    """`same` is as in `Layout`. The reference gets equal values there, in arrays of their own."""
+    needed = _BYTES_PER_ELEMENT * sum(math.prod(given.shape(op, name, workload)) for name in op.tensors(workload))
+    if needed > _ALWAYS_AFFORDABLE and needed > (room := limits.room_in_process()):
+        raise MemoryError(f"checking it takes about {needed / _GIB:,.1f} GiB, and {room / _GIB:.1f} GiB are free")
     asked = Case(given.arguments(reference, op, variant, workload), expected={})
+    for name in same.keys() & asked.arguments.keys():
+        asked.arguments[name] = asked.arguments[same[name]].view(asked.arguments[name].dtype)
     return Case(asked.arguments, answers(reference, op, workload, asked.wide_arguments()))
 
 

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from pipeline.model.findings import Found
+
 
 class Code(IntEnum):
     # Ours, as in kp_abi.h.
@@ -18,11 +20,21 @@ class Code(IntEnum):
     NO_DEVICE = 100
     NO_KERNEL_IMAGE_FOR_DEVICE = 209
     UNSUPPORTED_PTX_VERSION = 222
+    ILLEGAL_ADDRESS = 700
     LAUNCH_OUT_OF_RESOURCES = 701
+    ASSERT = 710
+    ILLEGAL_INSTRUCTION = 715
+    MISALIGNED_ADDRESS = 716
     COOPERATIVE_LAUNCH_TOO_LARGE = 720
     NOT_SUPPORTED = 801
     INVALID_CLUSTER_SIZE = 912
-    UNKNOWN = 999
+    # The emulator's own, as in its findings.h.
+    RACE = 1001
+    MISSING_WAIT = 1002
+    CHANGED_INPUT = 1003
+    UNINITIALIZED_MBARRIER = 1004
+    DEADLOCK = 1005
+    DIVERGENT_BARRIER = 1006
 
 
 # The candidate doesn't suit this size or this device, which is no bug.
@@ -38,3 +50,17 @@ REFUSED = {
 }
 # No other candidate would run either.
 NO_CODE = {Code.INVALID_DEVICE_FUNCTION, Code.NO_KERNEL_IMAGE_FOR_DEVICE, Code.UNSUPPORTED_PTX_VERSION}
+
+# Any other is just a crash.
+FAULTS: dict[int, Found] = {
+    Code.ILLEGAL_ADDRESS: Found.ILLEGAL_ADDRESS,
+    Code.ASSERT: Found.FAILED_ASSERT,
+    Code.ILLEGAL_INSTRUCTION: Found.ILLEGAL_INSTRUCTION,
+    Code.MISALIGNED_ADDRESS: Found.MISALIGNED_ADDRESS,
+    Code.RACE: Found.RACE,
+    Code.MISSING_WAIT: Found.MISSING_WAIT,
+    Code.CHANGED_INPUT: Found.CHANGED_INPUT,
+    Code.UNINITIALIZED_MBARRIER: Found.UNINITIALIZED_MBARRIER,
+    Code.DEADLOCK: Found.DEADLOCK,
+    Code.DIVERGENT_BARRIER: Found.DIVERGENT_BARRIER,
+}

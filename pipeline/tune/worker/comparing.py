@@ -7,7 +7,6 @@ from pipeline.tune.worker.bounds import Array as Array
 from pipeline.tune.worker.bounds import Bounds, is_integral
 from pipeline.tune.worker.bounds import Dtype as Dtype
 
-_HEADROOM = 3  # a suggested atol is this many times the least that would do, since other candidates round otherwise
 _FLOAT4_FIELDS = ((0x07, 0x08), (0x70, 0x80))  # the bits of the magnitude and of the sign, in each half of a byte
 
 
@@ -27,8 +26,12 @@ def all_bits_set(shape: tuple[int, ...], dtype: Dtype) -> Array:
 
 def poison(expected: Array, dtype: Dtype) -> Array:
     """What a result holds before the kernel runs. It is wrong everywhere, so an unwritten element shows."""
-    if is_integral(dtype):
+    if dtype.kind == "b":
         return np.array(~expected.astype(dtype), order="C")
+    if is_integral(dtype):
+        # The top bit takes it out of any tolerance. The lowest is for packed floats, where the top one is a sign.
+        flipped = np.uint64(1 << (np.iinfo(dtype).bits - 1) | 1).astype(dtype)
+        return np.array(expected.astype(dtype) ^ flipped, order="C")
     poisoned = all_bits_set(expected.shape, dtype)
     poisoned[np.isnan(expected)] = 1
     return poisoned
@@ -59,7 +62,9 @@ def mismatch(
         both_nan = np.isnan(wide) & np.isnan(want)
         acceptable = both_nan | _is_near(wide, want, bounds)
     unwritten = np.zeros(got.shape, bool) if before is None else same_bits(got, before)
-    wrong = np.asarray(~(exact | (acceptable & ~unwritten)))
+    if not is_integral(got.dtype):  # a kernel may well write any integer, but no arithmetic gives our NaN
+        acceptable &= ~unwritten
+    wrong = np.asarray(~(exact | acceptable))
     if not wrong.any():
         return None
     index = tuple(int(i) for i in np.argwhere(wrong)[0])
@@ -73,10 +78,9 @@ def mismatch(
     return f"{element} is {found}, but {oracle} gives {want[index]} ({count}; {bounds})"
 
 
-def atol_that_would_do(got: Array, want: Array) -> str:
+def largest_error(got: Array, want: Array) -> float:
     with np.errstate(all="ignore"):
-        errors = np.abs(widened(got) - want)
-    return f"{_HEADROOM * errors[np.isfinite(errors)].max(initial=0):.0e}"
+        return float(np.nanmax(np.abs(widened(got) - want), initial=0))
 
 
 def _is_near(wide: Array, want: Array, bounds: Bounds) -> Array:

@@ -17,7 +17,7 @@ _SEPARATOR = "\x1f"  # as in counts.cpp
 
 
 def count(trial: Trial, entry: Entry) -> list[LaunchCounts]:
-    """For each launch that the call makes, in order. The candidate must have been built with lines."""
+    """For each launch that the call makes, in order. It names lines only if the candidate was built with them."""
     arguments = Launch(trial, trial.case().arguments)
     arguments.upload(launch.memories(trial))
     arguments.harness.start_counting()
@@ -32,6 +32,11 @@ def count(trial: Trial, entry: Entry) -> list[LaunchCounts]:
         LaunchCounts(kernels[number], {line: counts.total(parts) for line, parts in lines.items()})
         for number, lines in found.items()
     ]
+
+
+def work(trial: Trial, entry: Entry) -> int:
+    """What ranks candidates with no GPU. It is the same on every machine, and at least 1."""
+    return max(1, counts.total(one.total for one in count(trial, entry)).work)
 
 
 def _users_line(places: Sequence[str], folder: Path) -> str:

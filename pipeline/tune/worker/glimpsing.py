@@ -1,12 +1,10 @@
-"""A timed workload on the emulator: the limits of its first launch, and faults in that launch's first and last blocks.
+"""A large workload on the emulator: the limits of its first launch, and faults in that launch's first and last blocks.
 
 Its tensors are pages of zeros that exist only once they are touched, so their size costs nothing.
 """
 
 from pipeline.devices.outcome import Failure
-from pipeline.emulator.lacking import CannotEmulate
 from pipeline.errors import PipelineError
-from pipeline.tune import layouts
 from pipeline.tune.worker import bounds, harness, launch, placing, problem
 from pipeline.tune.worker.arrays import DeviceArray
 from pipeline.tune.worker.binding import Bound
@@ -14,8 +12,9 @@ from pipeline.tune.worker.builds import Entry
 from pipeline.tune.worker.problem import Trial
 
 # How many instructions a block's warps may run. An index can overflow only in a huge tensor, which is worth more.
-_STEPS = 50_000
-_STEPS_IF_HUGE = 20_000_000
+STEPS = 50_000
+STEPS_IF_GROWN = 1_000_000  # for a size that we chose, which every op with `large` pays for
+STEPS_IF_HUGE = 20_000_000
 _HUGE_BYTES = 1 << 31
 _AFFORDABLE_ELEMENTS = 1 << 22  # for inputs() to make
 
@@ -27,12 +26,12 @@ def needs_real_inputs(trial: Trial) -> bool:
     return has_integers and problem.reference_at(trial.op.reference).defines("inputs")
 
 
-def glimpse(trial: Trial, entry: Entry, may_decline: bool) -> Failure | None:
+def glimpse(trial: Trial, entry: Entry, may_decline: bool, most_steps: int = STEPS_IF_HUGE) -> Failure | None:
     """What went wrong, if that is certain. A winner `may_decline`, since the default then takes the call."""
     try:
-        _run(trial, entry)
-    except (CannotEmulate, PipelineError, MemoryError):
-        return None  # the emulator has ended the call, or the workload is too large even for this
+        _run(trial, entry, most_steps)
+    except PipelineError:
+        return None  # the emulator has ended the call, or inputs() can't take the size
     except Failure as failure:
         is_excused = may_decline and failure.status == "refused"
         is_the_emulators_finding = failure.status == "refused" or failure.lacks_lines
@@ -40,16 +39,16 @@ def glimpse(trial: Trial, entry: Entry, may_decline: bool) -> Failure | None:
     return None
 
 
-def _run(trial: Trial, entry: Entry) -> None:
+def _run(trial: Trial, entry: Entry, most_steps: int) -> None:
     op = trial.op
     device = harness.load(trial.harness)
     placements = {name: placing.of_call(trial, name) for name in op.tensors(trial.workload)}
     sizes = [placement.size * placing.dtype_of(trial, name).itemsize for name, placement in placements.items()]
-    steps = _STEPS_IF_HUGE if max(sizes, default=0) >= _HUGE_BYTES else _STEPS
+    steps = most_steps if max(sizes, default=0) >= _HUGE_BYTES else STEPS
     scalars = dict(trial.workload.values)
     memories = {}
     if needs_real_inputs(trial):
-        if layouts.elements(op, trial.workload) <= _AFFORDABLE_ELEMENTS:
+        if sum(placement.size for placement in placements.values()) <= _AFFORDABLE_ELEMENTS:
             scalars = trial.case().arguments
             memories = launch.memories(trial)
         else:

@@ -9,9 +9,10 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline.devices.outcome import Declined, Failure, Hazard, HazardKind, OutOfMemory
+from pipeline.devices.outcome import Declined, Failure, OutOfMemory
 from pipeline.emulator.lacking import CannotEmulate
 from pipeline.errors import PipelineError
+from pipeline.model.findings import Finding, Found
 from pipeline.model.flavour import Flavour
 from pipeline.project import layout
 from pipeline.runtime._frameworks import CPU, CUDA
@@ -111,7 +112,7 @@ class Harness:
     def fill(self, filler: Filler) -> None:
         """Hardware's memory holds whatever it held."""
 
-    def hazards(self) -> list[Hazard]:
+    def hazards(self) -> list[Finding]:
         """Of the last call."""
         return []
 
@@ -155,11 +156,11 @@ class EmulatorHarness(Harness):
     def fill(self, filler: Filler) -> None:
         self.c.kp_emulator_fill(filler.byte, filler.reader)
 
-    def hazards(self) -> list[Hazard]:
+    def hazards(self) -> list[Finding]:
         found = []
         for text in _listed(self.c.kp_emulator_hazard):
             kind, _, message = text.partition(": ")
-            found.append(Hazard(HazardKind(kind), message))
+            found.append(Finding(Found(kind), message))
         return found
 
     def unwritten_reads(self) -> list[str]:
@@ -172,10 +173,8 @@ class EmulatorHarness(Harness):
         cause = re.sub(f"(?:{_HOST_PLACE})+", lambda places: _host_line(places[0]), message)
         if code == Code.NOT_SUPPORTED:
             return CannotEmulate(cause)
-        if code == Code.UNKNOWN:  # its code for what hardware would not notice, such as a race
-            return Failure("wrong", cause, sticky=True, lacks_lines=True)
         if code > Code.SUCCESS and code not in codes.REFUSED | codes.NO_CODE:
-            return Failure("crash", cause, sticky=True, lacks_lines=True)
+            return Failure(codes.FAULTS.get(code, Found.CRASH), cause, sticky=True, lacks_lines=True)
         return _exception(code, cause)
 
 
@@ -212,12 +211,12 @@ def _exception(code: int, cause: str) -> Exception:
     if code in codes.NO_CODE:
         return PipelineError(f"the build has no code that this GPU can run: {cause}")
     if code == Code.FAILED_CHECK:
-        return Declined("refused", cause)
+        return Declined(Found.REFUSED_LAUNCH, cause)
     if code == Code.MEMORY_ALLOCATION:
-        return OutOfMemory("refused", cause)
+        return OutOfMemory(Found.REFUSED_LAUNCH, cause)
     if code in codes.REFUSED:
-        return Failure("refused", cause)
-    return Failure("crash", cause, sticky=code != Code.THROWN)
+        return Failure(Found.REFUSED_LAUNCH, cause)
+    return Failure(codes.FAULTS.get(code, Found.CRASH), cause, sticky=code != Code.THROWN)
 
 
 def _listed(item_at: Any) -> list[str]:

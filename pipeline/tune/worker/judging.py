@@ -5,32 +5,33 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pipeline.devices.outcome import Failure, Hazard, HazardKind
+from pipeline.devices.outcome import Failure
 from pipeline.model.families import declared_name
+from pipeline.model.findings import Found
 from pipeline.tune.worker import bounds, cases, comparing, lists, numpy_dtypes, placing, problem
 from pipeline.tune.worker.bounds import Array
 from pipeline.tune.worker.cases import Case
 from pipeline.tune.worker.problem import Trial
 
-COMPARE_PARAMETERS = ("got", "want", "arguments")
+_HEADROOM = 3  # a suggested atol is this many times the least that would do, since other candidates round otherwise
 
 
-def judge_memories(trial: Trial, before: Mapping[str, Array], after: Mapping[str, Array]) -> list[Hazard]:
+def judge_memories(trial: Trial, before: Mapping[str, Array], after: Mapping[str, Array]) -> None:
     """As `judge`, from all the memory of each tensor. Whatever is no result must be as it was."""
     case = trial.case()
-    results = [name for name in case.expected if name not in case.arguments]
+    results = [name for name in case.expected if name not in case.arguments and name not in trial.layout.same]
     got = {name: tensor_in(trial, name, after[name]) for name in case.expected}
-    hazards = judge(trial, got, {name: tensor_in(trial, name, before[name]) for name in results})
+    judge(trial, got, {name: tensor_in(trial, name, before[name]) for name in results})
     for name in after:
         stray = np.array(~comparing.same_bits(after[name], before[name]))
         changed = placing.of_check(trial, name).view(stray)
-        if name not in case.expected and changed.any():
-            raise Failure("wrong", f"the read-only input {name} was changed, at {np.argwhere(changed)[0].tolist()}")
+        if name not in case.expected and not trial.layout.is_shared(name) and changed.any():
+            place = np.argwhere(changed)[0].tolist()
+            raise Failure(Found.CHANGED_INPUT, f"the read-only input {name} was changed, at {place}")
         changed[...] = False
         if stray.any():
-            place = f"element {np.flatnonzero(stray)[0]} of its memory"
-            raise Failure("wrong", f"the gap between the rows of {name}, or before them, was changed, at {place}")
-    return hazards
+            gap = f"the gap between the rows of {name}, or before them,"
+            raise Failure(Found.STRAY_WRITE, f"{gap} was changed, at element {np.flatnonzero(stray)[0]} of its memory")
 
 
 def tensor_in(trial: Trial, name: str, memory: Array) -> Array:
@@ -38,21 +39,19 @@ def tensor_in(trial: Trial, name: str, memory: Array) -> Array:
     return placing.of_check(trial, name).view(memory).reshape(trial.op.shape(name, trial.workload))
 
 
-def judge(trial: Trial, got: Mapping[str, Array], poisons: Mapping[str, Array] = {}) -> list[Hazard]:
+def judge(trial: Trial, got: Mapping[str, Array], poisons: Mapping[str, Array] = {}) -> None:
     """Raises `Failure` if they are wrong. All have the shapes that the reference gives."""
     case = trial.case()
     if has_own_comparison(trial):
         if cause := rejection(trial, case, got, case.expected):
-            raise Failure("wrong", cause)
-        return []
-    found = [_judge_tensor(trial, name, got[name], poisons.get(name)) for name in case.expected]
-    return [hazard for hazard in found if hazard]
+            raise Failure(Found.WRONG_RESULT, cause)
+        return
+    for name in case.expected:
+        _judge_tensor(trial, name, got[name], poisons.get(name))
 
 
 def has_own_comparison(trial: Trial) -> bool:
-    """A function of that name which takes something else is the reference's own helper."""
-    reference = problem.reference_at(trial.op.reference)
-    return reference.defines("compare") and reference.takes("compare", len(COMPARE_PARAMETERS))
+    return problem.reference_at(trial.op.reference).defines("compare")
 
 
 def rejection(trial: Trial, case: Case, got: Mapping[str, Array], want: Mapping[str, Array]) -> str | None:
@@ -66,20 +65,19 @@ def rejection(trial: Trial, case: Case, got: Mapping[str, Array], want: Mapping[
     return None if cause is None else f"compare() rejects it: {cause}"
 
 
-def _judge_tensor(trial: Trial, name: str, got: Array, poison: Array | None) -> Hazard | None:
+def _judge_tensor(trial: Trial, name: str, got: Array, poison: Array | None) -> None:
     want = trial.case().expected[name]
     dtype = placing.dtype_of(trial, name)
     if numpy_dtypes.is_packed(dtype):
         want = comparing.with_zeros_signed_as(got, want)
-    cause = comparing.mismatch(name, got, want, bounds.scaled(trial.op, name, dtype, want), poison)
+    limits = bounds.scaled(trial.op, name, dtype, want)
+    cause = comparing.mismatch(name, got, want, limits, poison)
     if not cause:
-        return None
-    fixed = bounds.fixed(trial.op, name, dtype)
-    if comparing.mismatch(name, got, want, fixed, poison):
-        raise Failure("wrong", cause)
-    cure = f"tolerance.{declared_name(name)} = {{ atol = {comparing.atol_that_would_do(got, want)} }}"
-    return Hazard(
-        HazardKind.TOLERANCE,
-        f"{cause}. It meets only a fixed atol of {fixed.atol:g}, which is too loose for such small results. "
-        f"If this is rounding, as where a result is all cancellation, declare {cure}",
-    )
+        return
+    # A result that is all cancellation is tiny, while its error follows the size of the inputs.
+    if not bounds.is_exact(dtype) and not comparing.mismatch(
+        name, got, want, limits._replace(atol=limits.rtol), poison
+    ):
+        cure = f"tolerance.{declared_name(name)} = {{ atol = {_HEADROOM * comparing.largest_error(got, want):.0e} }}"
+        cause += f"\n  If this is rounding, as where a result is all cancellation, declare {cure}"
+    raise Failure(Found.WRONG_RESULT, cause)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from pipeline.devices.outcome import Failure
+from pipeline.model.findings import Found
 from pipeline.tune.worker import comparing, harness, placing
 from pipeline.tune.worker.arrays import DeviceArray
 from pipeline.tune.worker.binding import Bound
@@ -25,7 +26,10 @@ class Launch:
         self.arrays = {
             name: DeviceArray(self.harness, placing.dtype_of(trial, name), placement_of(trial, name))
             for name in trial.op.tensors(trial.workload)
+            if name not in trial.layout.same
         }
+        for name, owner in trial.layout.same.items():
+            self.arrays[name] = self.arrays[owner].as_dtype(placing.dtype_of(trial, name))
         self.originals: dict[str, DeviceArray] = {}  # of the arguments that are written in place
         self._op = trial.op
         self._bound = Bound(self.harness, trial, self.arrays, scalars)
@@ -73,7 +77,7 @@ class Launch:
         listed = (Restore * len(restores))(*restores)
         call(self.harness, self.harness.c.kp_sample, entry, self._bound.values, listed, len(listed), ctypes.byref(ms))
         if not 0 < ms.value < math.inf:
-            raise Failure("refused", f"the device gave it a time of {ms.value} ms")
+            raise Failure(Found.REFUSED_LAUNCH, f"the device gave it a time of {ms.value} ms")
         return ms.value
 
 
@@ -87,7 +91,9 @@ def memories(trial: Trial) -> dict[str, Array]:
     op = trial.op
     found = {}
     for name in [*op.tensors(trial.workload), *(number.name for number in op.schema.numbers)]:
-        if op.parameter(name).is_result:
+        if name in trial.layout.same:
+            host = case.arguments[trial.layout.same[name]].view(placing.dtype_of(trial, name))
+        elif op.parameter(name).is_result:
             host = comparing.poison(case.expected[name], placing.dtype_of(trial, name))
         else:
             host = case.arguments[name]

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from pipeline.model.op_file import MAX_ALIGNMENT
 from pipeline.model.sizes import cdiv
-from pipeline.tune.layouts import Quirk
+from pipeline.tune.layouts import HUGE, Quirk
 from pipeline.tune.worker import comparing, numpy_dtypes
 from pipeline.tune.worker.comparing import Array, Dtype
 from pipeline.tune.worker.problem import Trial
@@ -45,8 +45,10 @@ def contiguous(shape: tuple[int, ...]) -> Placement:
 def of_call(trial: Trial, name: str) -> Placement:
     """As plain as `aligned` allows."""
     shape = trial.layout.shape(trial.op, name, trial.workload)
-    if not trial.op.is_strided(name) or not _has_rows(shape):
+    if not trial.op.is_strided(name) or not _has_rows(shape) or trial.layout.is_shared(name):
         return contiguous(shape)
+    if (trial.layout.quirk, trial.layout.tensor) == (Quirk.FAR, name):
+        return _with_row_stride(shape, _rounded_up(HUGE // (math.prod(shape[:-1]) - 1), MAX_ALIGNMENT))
     return _with_row_stride(shape, _rounded_up(shape[-1], _step(trial, name)))
 
 
@@ -63,7 +65,7 @@ def of_check(trial: Trial, name: str) -> Placement:
         backwards = _with_row_stride(shape[::-1], shape[0] + _PADDING)
         return backwards._replace(shape=shape, strides=backwards.strides[::-1])
     # Gaps between the rows catch a kernel that ignores the strides it has promised to follow.
-    if trial.op.is_strided(name) and _has_rows(shape):
+    if trial.op.is_strided(name) and _has_rows(shape) and not layout.is_shared(name):
         padding = _rounded_up(_PADDING, step)
         row_stride = _rounded_up(shape[-1], step) + padding
         placement = _with_row_stride(shape, row_stride, padding if quirk == Quirk.GAPS else 0)

@@ -1,6 +1,6 @@
 """What a trial is run on. A worker keeps the arguments and answers that it has made, for the next candidate."""
 
-from functools import cache
+from functools import cache, partial
 
 from msgspec import Struct
 
@@ -28,8 +28,8 @@ class Trial(Struct, frozen=True):
 
     def case(self) -> Case:
         reference = reference_at(self.op.reference)
-        make = cases.checked if self.checked else cases.unchecked
-        key = reference, files.key(self.variant, self.workload, self.checked)
+        make = partial(cases.checked, same=self.layout.same) if self.checked else cases.unchecked
+        key = reference, files.key(self.variant, self.workload, self.checked, self.layout.same)
         return _kept.get(key, lambda: make(reference, self.op, self.variant, self.workload))
 
     @property

@@ -37,6 +37,12 @@ class Reference:
             exec(compile(source, path, "exec"), vars(self._module))
         if not self.defines("reference"):
             raise PipelineError(f"{path} must define a function called reference")
+        if self.defines("compare"):
+            try:
+                inspect.signature(self._module.compare).bind("got", "want", "arguments")
+            except TypeError:
+                cure = "If it is a helper of yours, rename it"
+                raise PipelineError(f"{path}: compare() must take (got, want, arguments). {cure}") from None
 
     @property
     def inputs(self) -> Inputs:
@@ -44,14 +50,6 @@ class Reference:
 
     def defines(self, name: str) -> bool:
         return callable(getattr(self._module, name, None))
-
-    def takes(self, name: str, count: int) -> bool:
-        """Whether a function can be called with that many arguments."""
-        try:
-            inspect.signature(getattr(self._module, name)).bind(*range(count))
-        except (TypeError, ValueError):
-            return False
-        return True
 
     def accepted(self, name: str, keywords: dict[str, Any]) -> dict[str, Any]:
         """Those of `keywords` that a function has parameters for."""
@@ -73,7 +71,7 @@ class Reference:
                 # Whoever writes `return np.allclose(...)` means to reject.
                 is_false = isinstance(returned, bool | np.bool_) and not returned
                 return "it returned False" if is_false else None
-            except AssertionError as error:
+            except (AssertionError, IndexError) as error:  # a wrong result may be no index at all
                 said = str(error).strip()
                 frames = traceback.extract_tb(error.__traceback__)
         return "\n".join([said, self._last_own_line(frames)]).strip() or "an assertion failed"

@@ -4,14 +4,14 @@ import argparse
 import os
 import pickle
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from pipeline.devices.outcome import Declined, Failure
+from pipeline.devices.outcome import Failure
 from pipeline.errors import PipelineError
 from pipeline.project import layout
 from pipeline.tune.worker import comparing, glimpsing, judging, trial
@@ -75,35 +75,31 @@ def _run_all(plan: Plan, numbered: Mapping[int, Trial], folder: Path, say: Say) 
     for number, check in numbered.items():
         start = f"{number}: {check.context}:"
         try:
-            messages = _run(check, plan.entry, folder)
+            verdict = _run(check, plan.entry, folder)
         except Failure as failure:
-            if isinstance(failure, Declined) and check.layout.is_derived:
-                say(f"{start} refused, as it may be: {failure.cause}")
-                continue
-            say(f"{start} {failure.status}: {failure.cause}")
+            say(f"{start} {failure.status}: {failure}")
             return False
-        if messages:
-            say("\n  ".join([f"{start} warning:", *messages]))
-            return False
-        say(f"{start} {'passed' if check.checked else 'nothing found in its first and last blocks'}")
+        say(f"{start} {verdict}")
     return True
 
 
-def _run(check: Trial, entry: Entry, folder: Path) -> Sequence[str]:
+def _run(check: Trial, entry: Entry, folder: Path) -> str:
     if not check.checked:
-        if failure := glimpsing.glimpse(check, entry, may_decline=False):
+        is_timed = check.workload in check.op.fitting(check.op.tuning.workloads, check.variant)
+        failure = glimpsing.glimpse(check, entry, may_decline=not is_timed)
+        if failure:
             raise failure
-        return []
+        return "nothing found in its first and last blocks"
     is_declared_size = check.workload in check.op.fitting(check.op.checks, check.variant)
     try:
         check.case()
-    except PipelineError as error:
+    except PipelineError:
         if is_declared_size or not check.layout.is_derived:
             raise
-        raise Declined("refused", "the reference can't take this size") from error
+        return "skipped, since the reference can't take this size"
     _save(check, folder, {})  # in case the kernel ends the process
-    hazards = trial.check(check, entry, lambda memories: _save(check, folder, memories))
-    return [hazard.message for hazard in hazards if not hazard.is_suspicion]
+    found = trial.check(check, entry, lambda memories: _save(check, folder, memories))
+    return "\n  ".join(["passed", *(f"warning: {finding}" for finding in found if finding.kind.is_warning(check.op))])
 
 
 def _save(check: Trial, folder: Path, memories: Mapping[str, Array]) -> None:

@@ -1,10 +1,9 @@
 """Whether a check could fail at all. This runs the reference, and no kernel."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from pipeline.model.families import declared_name
+from pipeline.model.findings import Finding, Found
 from pipeline.tune.worker import bounds, cases, comparing, judging, placing, problem
 from pipeline.tune.worker.bounds import Array, Bounds
 from pipeline.tune.worker.problem import Trial
@@ -13,40 +12,32 @@ _CLEARLY_OFF = 1.1  # times the right answer
 _NOISE = 0.5  # a result that rounding its inputs changes by this share is all cancellation
 
 
-class Remark(NamedTuple):
-    text: str
-    tells_nothing: bool  # otherwise it is only worth knowing
-
-
-def review(trial: Trial) -> list[Remark]:
+def review(trial: Trial) -> list[Finding]:
     if not trial.op.written:
         cure = "In its schema, mark each tensor that it writes with !"
-        return [Remark(f"the op has no result, and writes no argument. {cure}", tells_nothing=True)]
+        return [Finding(Found.USELESS_CHECK, f"the op has no result, and writes no argument. {cure}")]
     expected = {name: want for name, want in trial.case().expected.items() if want.size}
     all_nan = [name for name, want in expected.items() if np.isnan(want).all()]
     if all_nan:
         cure = "Define inputs() in reference.py, to give arguments that the op is meant for"
-        return [Remark(f"the reference gives NaN for all of {name}. {cure}", tells_nothing=True) for name in all_nan]
+        return [Finding(Found.USELESS_CHECK, f"the reference gives NaN for all of {name}. {cure}") for name in all_nan]
     if judging.has_own_comparison(trial):
         return _review_comparison(trial)
     remarks = [_review_tolerance(trial, name, want) for name, want in expected.items()]
-    if problem.reference_at(trial.op.reference).defines("compare"):
-        parameters = ", ".join(judging.COMPARE_PARAMETERS)
-        remarks.append(Remark(f"compare() judges nothing, since it does not take ({parameters})", tells_nothing=False))
     return [remark for remark in remarks if remark]
 
 
-def _review_comparison(trial: Trial) -> list[Remark]:
+def _review_comparison(trial: Trial) -> list[Finding]:
     case = trial.case()
     if not any(want.any() for want in case.expected.values()):
         return []
     zeros = {name: np.zeros(want.shape, placing.dtype_of(trial, name)) for name, want in case.expected.items()}
     if judging.rejection(trial, case, zeros, case.expected):
         return []
-    return [Remark("compare() accepts zeros. It must raise AssertionError to reject", tells_nothing=True)]
+    return [Finding(Found.USELESS_CHECK, "compare() accepts zeros. It must raise AssertionError to reject")]
 
 
-def _review_tolerance(trial: Trial, name: str, want: Array) -> Remark | None:
+def _review_tolerance(trial: Trial, name: str, want: Array) -> Finding | None:
     if not want[np.isfinite(want)].any():
         return None  # zeros are the right answer
     dtype = placing.dtype_of(trial, name)
@@ -62,10 +53,10 @@ def _review_tolerance(trial: Trial, name: str, want: Array) -> Remark | None:
     if _passes(zeros, want, dtype, limits):
         if _is_all_cancellation(trial, name):
             return None
-        return Remark(f"zeros would meet the tolerance of {facts}. {cure}", tells_nothing=True)
+        return Finding(Found.USELESS_CHECK, f"zeros would meet the tolerance of {facts}. {cure}")
     is_coarse = bounds.is_integral(dtype) or bounds.is_float8(dtype)
     if not is_coarse and _passes(want * _CLEARLY_OFF, want, dtype, limits):
-        return Remark(f"an answer 10% off would meet the tolerance of {facts}", tells_nothing=False)
+        return Finding(Found.LOOSE_TOLERANCE, f"an answer 10% off would meet the tolerance of {facts}. {cure}")
     return None
 
 

@@ -3,13 +3,12 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from pipeline.devices.outcome import Failure, Timing
-from pipeline.tune.worker import launch, stock
+from pipeline.model.findings import Found
+from pipeline.tune.worker import stock
 from pipeline.tune.worker.agreeing import Baseline
 from pipeline.tune.worker.builds import Entry
-from pipeline.tune.worker.launch import Launch
 from pipeline.tune.worker.problem import Trial
 
 _WARM_UP = 3  # the first launch loads the kernel, and the next ones bring the clocks up
@@ -23,27 +22,15 @@ _LONGEST_PHASE = 1.0  # seconds, for warming up and again for sampling
 _SHARE_OF_TIMEOUT = 1 / 4  # for each phase, which leaves room for a last launch that overruns it
 
 
-class Measured(NamedTuple):
-    timing: Timing
-    difference: str | None  # from the default's results
-
-
-def measure_once(trial: Trial, entry: Entry) -> Timing:
-    """On a check."""
-    once = Launch(trial, trial.case().arguments)
-    once.upload(launch.memories(trial))
-    return Timing((once.sample(entry),))
-
-
-def measure(trial: Trial, entry: Entry, baseline: Baseline | None, may_give_up: bool) -> Measured:
+def measure(trial: Trial, entry: Entry, baseline: Baseline | None, may_give_up: bool) -> Timing:
     with _distrusting_after_a_failure():
         hopeless_ms = stock.of(trial).leading_ms * _FAR_BEHIND if may_give_up else None
         (timing,) = _sample_until_quiet(trial, [entry], hopeless_ms)
-        difference = compare(trial, entry, baseline) if baseline else None
-    if not difference:
-        kept = stock.of(trial)
-        kept.leading_ms = min(kept.leading_ms, timing.ms)
-    return Measured(timing, difference)
+    if baseline:
+        compare(trial, entry, baseline)
+    kept = stock.of(trial)
+    kept.leading_ms = min(kept.leading_ms, timing.ms)
+    return timing
 
 
 def measure_in_turns(trial: Trial, entries: Sequence[Entry]) -> list[Timing]:
@@ -52,17 +39,15 @@ def measure_in_turns(trial: Trial, entries: Sequence[Entry]) -> list[Timing]:
         return _sample_until_quiet(trial, entries, hopeless_ms=None)
 
 
-def compare(trial: Trial, entry: Entry, baseline: Baseline) -> str | None:
-    """How its results differ from the default's."""
+def compare(trial: Trial, entry: Entry, baseline: Baseline) -> None:
+    """Holds its results against the default's."""
     with _distrusting_after_a_failure():
         if not stock.of(trial).yardstick(baseline).disagreement(entry):
-            return None
+            return
         # An earlier candidate may have damaged the inputs, so only new ones can convict this one.
         stock.discard()
-        difference = stock.of(trial).yardstick(baseline).disagreement(entry)
-    if difference:
-        stock.discard()
-    return difference
+        if difference := stock.of(trial).yardstick(baseline).disagreement(entry):
+            raise Failure(Found.WRONG_RESULT, difference)
 
 
 @contextmanager

@@ -3,15 +3,18 @@
 import importlib.util
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pipeline.codegen.keywords import like_keyword, result_axes
-from pipeline.devices.outcome import Failure, Hazard, HazardKind
+from pipeline.devices.outcome import Declined, Failure, OutOfMemory
+from pipeline.emulator.lacking import CannotEmulate
 from pipeline.model import names
+from pipeline.model.findings import Finding, Found, Severity
 from pipeline.store.inputs import Inputs
 from pipeline.tune.worker import harness, judging, launch, lists, numpy_dtypes, placing, problem, stock, unwritten
 from pipeline.tune.worker.arrays import DeviceArray
@@ -39,40 +42,47 @@ def prepare(trial: Trial) -> Inputs:
     return problem.reference_at(trial.op.reference).inputs
 
 
-def check(trial: Trial, entry: Entry, look: Look | None = None) -> list[Hazard]:
-    """Returns the hazards that are no errors in this library. `look` gets each tensor's memory after the call."""
+def check(trial: Trial, entry: Entry, look: Look | None = None) -> list[Finding]:
+    """Raises for an error, and returns the other findings. `look` gets each tensor's memory after the call."""
+    try:
+        return _check(trial, entry, look)
+    except CannotEmulate as error:
+        if not trial.layout.is_derived:
+            raise
+        return [Finding(Found.UNCHECKED_LAYOUT, f"the emulator can't run {error.what}. Only a GPU can check this")]
+    except Failure as failure:
+        if not trial.layout.is_derived:
+            raise
+        if isinstance(failure, Declined):
+            return []
+        cause = f"{failure.cause}\n  {trial.layout.cures(trial.op)}"
+        if failure.status == "refused" and not isinstance(failure, OutOfMemory):
+            return [Finding(Found.REFUSED_LAYOUT, cause)]
+        raise type(failure)(failure.kind, cause, failure.sticky, failure.lacks_lines) from None
+
+
+def _check(trial: Trial, entry: Entry, look: Look | None) -> list[Finding]:
     device = harness.load(trial.harness)
     device.forget_unwritten_reads()
-    first = _attempt(trial, entry, Filler(), check_races=not trial.op.no_race_check, look=look)
-    failure = first.failure
-    hazards = [*device.hazards(), *first.hazards]
+    failure = _attempt(trial, entry, Filler(), check_races=not trial.op.no_race_check, look=look)
+    if failure and failure.sticky:
+        raise failure  # what the emulator stopped for has been explained already
+    found = device.hazards()
     readers = device.unwritten_reads()
-    # What the emulator stopped for has been explained already.
-    was_stopped = failure is not None and failure.sticky
-    if readers and not was_stopped:
-        message = unwritten.culprit(lambda filler: _attempt(trial, entry, filler).failure, failure, readers)
-        if message:
-            hazards.append(Hazard(HazardKind.UNWRITTEN, message))
-    certain = [hazard for hazard in hazards if not hazard.is_suspicion]
-    messages = [hazard.message for hazard in certain]
-    lacks_lines = any(hazard.kind.can_have_lines for hazard in certain)
-    if failure and certain and not was_stopped:
-        raise type(failure)(failure.status, "\n  ".join([failure.cause, *messages]), lacks_lines=lacks_lines)
+    if readers and (message := unwritten.culprit(partial(_attempt, trial, entry), failure, readers)):
+        found.insert(0, Finding(Found.UNINITIALIZED_MEMORY, message))
     if failure:
-        raise failure
-    if certain and trial.op.strict:
-        raise Failure("wrong", "\n  ".join(messages), lacks_lines=lacks_lines)
-    return hazards
-
-
-class _Attempt(NamedTuple):
-    failure: Failure | None
-    hazards: list[Hazard]  # in its results
+        clues = [finding.message for finding in found if finding.kind.severity != Severity.SUSPICION]
+        raise type(failure)(failure.kind, "\n  ".join([failure.cause, *clues]), lacks_lines=bool(clues))
+    for finding in found:
+        if finding.kind.is_error(trial.op):
+            raise Failure(finding.kind, finding.message, lacks_lines=True)
+    return found
 
 
 def _attempt(
     trial: Trial, entry: Entry, filler: Filler, check_races: bool = False, look: Look | None = None
-) -> _Attempt:
+) -> Failure | None:
     before = launch.memories(trial)
     arguments = Launch(trial, trial.case().arguments, check_races)
     arguments.upload(before)
@@ -82,9 +92,10 @@ def _attempt(
         after = arguments.download()
         if look:
             look(after)
-        return _Attempt(None, judging.judge_memories(trial, before, after))
+        judging.judge_memories(trial, before, after)
     except Failure as failure:
-        return _Attempt(failure, [])
+        return failure
+    return None
 
 
 def check_package(trial: Trial, package: Path, on_device: bool) -> None:
@@ -113,7 +124,7 @@ def check_package(trial: Trial, package: Path, on_device: bool) -> None:
     try:
         returned = function(**keywords)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise Failure("crash", str(error), sticky=True) from None
+        raise Failure(Found.CRASH, str(error), sticky=True) from None
     values |= lists.results(op, trial.workload, returned)
     judging.judge(trial, {name: _on_host(values[name]) for name in case.expected})
 

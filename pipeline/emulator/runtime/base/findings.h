@@ -10,15 +10,22 @@
 
 namespace kp::emulator {
 
-// The values are cudaError_t's.
+// pipeline/tune/worker/codes.py gives each its name as a finding.
 enum class Error {
+  // These are cudaError_t's.
   illegal_address = 700,
   assertion = 710,
   illegal_instruction = 715,
   misaligned_address = 716,
   launch_failure = 719,
   unsupported = 801,  // says nothing about the kernel
-  wrong = 999,        // a GPU would not notice, as with a race
+  // A GPU has no code for these.
+  race = 1001,
+  missing_wait,
+  changed_input,
+  uninitialized_mbarrier,
+  deadlock,
+  divergent_barrier,
 };
 
 // Ends a launch.
@@ -29,7 +36,7 @@ struct Fault {
 
 [[noreturn]] void fault(Error error, const char* pattern, ...) KP_PRINTF(2);
 
-// A bug that a GPU may forgive, so the launch goes on. pipeline/devices/outcome.py has the same names.
+// A bug that a GPU may forgive, so the launch goes on. pipeline/model/findings.py has the same names.
 enum class Hazard { shuffle, variable_race, alignment, overrun, skipped_barrier, early_exit, unseen_phase, fence };
 
 // An instruction, or a call of the runtime, that read memory which nothing had written.

@@ -157,7 +157,7 @@ Span Access::locate(int lane, uint64_t address, size_t bytes, Effect effect, siz
   bool is_surely_aligned = (address & (alignment - 1)) == 0 && alignment <= region->trusted_alignment;
   if (!is_surely_aligned) misaligned(lane, span, effect, alignment);
   if (effect != Effect::read && region->read_only) {
-    fault(Error::wrong, "a read-only input is changed: %s", describe(lane, span, effect).c_str());
+    fault(Error::changed_input, "a read-only input is changed: %s", describe(lane, span, effect).c_str());
   }
   if (request_) count(lane, address, span, effect);
   return span;
@@ -171,7 +171,7 @@ void Access::check_owner(int lane, Span span, Effect effect) {
     bool meets_reader = loan.readers && effect != Effect::read;
     if (!meets_writer && !meets_reader) continue;
     bool is_product = warp_.program.annotations[loan.pc].opcode == "wgmma";
-    fault(Error::wrong, "missing wait: %s, which %s%s still owns", describe(lane, span, effect).c_str(),
+    fault(Error::missing_wait, "missing wait: %s, which %s%s still owns", describe(lane, span, effect).c_str(),
           is_product ? "a wgmma" : "an asynchronous copy", warp_.program.place(loan.pc).c_str());
   }
 }

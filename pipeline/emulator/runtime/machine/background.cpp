@@ -109,7 +109,7 @@ void check_accumulators(Warp& warp, Lanes lanes) {
   // Compilers copy accumulators freely, and ptxas takes those copies out again.
   if (annotation.opcode != "mov" && latest > background.finished_products) {
     int lane = first_of(lanes);
-    fault(Error::wrong, "missing wait: %s uses an accumulator%s, which a wgmma still owns", warp.thread(lane).c_str(),
+    fault(Error::missing_wait, "missing wait: %s uses an accumulator%s, which a wgmma still owns", warp.thread(lane).c_str(),
           warp.place(lane).c_str());
   }
   for (size_t index = 0; index < annotation.written; ++index) background.owners[annotation.registers[index]] = latest;

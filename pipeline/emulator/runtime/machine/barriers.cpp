@@ -23,7 +23,7 @@ void Barrier::require_one_place(const Arrival& arrival) const {
   if (arrivals_.empty()) return;
   const Arrival& first = arrivals_.front();
   if (first.pc == arrival.pc || !first.is_syncthreads || !arrival.is_syncthreads) return;
-  fault(Error::launch_failure, "divergent barrier: %s, but %s", waiting_text(first).c_str(),
+  fault(Error::divergent_barrier, "divergent barrier: %s, but %s", waiting_text(first).c_str(),
         waiting_text(arrival).c_str());
 }
 

@@ -102,7 +102,7 @@ class Scheduler {
         }
       }
     }
-    fault(Error::launch_failure, "%s: deadlock: %s", cluster.blocks.front()->title().c_str(), text.c_str());
+    fault(Error::deadlock, "%s: deadlock: %s", cluster.blocks.front()->title().c_str(), text.c_str());
   }
 
   Launch& launch_;

@@ -121,7 +121,7 @@ FoundMbarrier find_mbarrier(Warp& warp, int lane, Space space, uint64_t address)
   auto& mbarriers = warp.block.owner_of(location.region->start)->mbarriers;
   auto found = mbarriers.find(location.data);
   if (found == mbarriers.end()) {
-    fault(Error::wrong, "an mbarrier is used before its init: %s",
+    fault(Error::uninitialized_mbarrier, "an mbarrier is used before its init: %s",
           access.describe(lane, location, Effect::update).c_str());
   }
   if (options.check_races) require_order(access, lane, location, Effect::read);

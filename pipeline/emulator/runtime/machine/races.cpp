@@ -59,7 +59,7 @@ class Check {
     if (earlier.is_strong && has_released(warp_.launch, span_.data)) return;
     bool is_own_warp = earlier.block == own_.block && earlier.actor == own_.actor;
     bool only_met = is_own_warp && earlier.tick < last_met(warp_, own_.lane, earlier.lane);
-    if (!only_met && !span_.region->is_variable) throw Fault{Error::wrong, describe(earlier, earlier_effect, only_met)};
+    if (!only_met && !span_.region->is_variable) throw Fault{Error::race, describe(earlier, earlier_effect, only_met)};
     // A __device__ variable is often a flag or a statistic, on which no result depends.
     Hazard hazard = only_met ? Hazard::shuffle : Hazard::variable_race;
     if (!findings.has(hazard)) warp_.notice(hazard, describe(earlier, earlier_effect, only_met));

@@ -122,7 +122,8 @@ def _compile(asked: Launch, call: calls.Call, store: Folder, reuse: Reuse) -> No
     sys.stderr.buffer.write(repeat.printed)
 
     # What stands behind a wrapper can only be found by asking it.
-    if is_settled(built.inputs) and not compiler.toolchain(args).wrapped:
+    is_wrapped = compiler.toolchain(args).wrapped or wrappers.may_vary(compiler.nvcc)
+    if is_settled(built.inputs) and not is_wrapped:
         for snapshot in built.inputs:
             repeat.states.update(snapshot.states.items())
         store.put_sealed(asked.repeat_key, repeat.sealed(asked.repeat_key))

@@ -50,7 +50,7 @@ def main() -> int:
 
 def _variables() -> dict[str, str]:
     """All that can change what the rest of the cache would do."""
-    names = {"PATH", *variables.KEYED, *variables.TOOLS}
+    names = {"PATH", "PWD", *variables.KEYED, *variables.TOOLS}
     return {name: value for name, value in os.environ.items() if name in names or name.startswith("KP_")}
 
 

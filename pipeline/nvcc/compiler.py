@@ -70,7 +70,9 @@ class Compiler:
         self._measure = measure
         self._elsewhere = elsewhere
         self._reuse = reuse
-        self._folder = os.path.relpath(".", base) if base else os.getcwd()
+        if base:
+            os.environ["PWD"] = os.getcwd()  # gcc records this name, and only the real one is made relative
+        self._folder = os.path.relpath(".", base) if base else _names_of_working_folder()
         self._toolchains: dict[str | None, Toolchain] = {}  # by host compiler
         self._lock = threading.Lock()
 
@@ -208,6 +210,12 @@ class Compiler:
             inputs |= watch.inputs(flags.named_files(args))
             code = device_code.collect(Path(users_folder or keep), _source(args))
             return Built(output.read_bytes(), printed, inputs, device_code=code)
+
+
+def _names_of_working_folder() -> str:
+    """CUDA's tools record the real path, and gcc the one by which the shell came here."""
+    real, by_shell = os.getcwd(), os.environ.get("PWD", "")
+    return f"{real} as {by_shell}" if by_shell != real and os.path.realpath(by_shell or "/") == real else real
 
 
 def _inspector(inspect: Inspect | None) -> list[str]:

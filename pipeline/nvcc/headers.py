@@ -15,7 +15,7 @@ from msgspec import Struct
 from pipeline.nvcc import mentions
 from pipeline.nvcc.toolchain import QUERY_URGENCY
 from pipeline.store.inputs import COMPUTED_HEADER, Checker, Inputs, Snapshot, Watch
-from pipeline.store.states import CHANGING, FOLDER, PRESENT
+from pipeline.store.states import CHANGING, FOLDER, PRESENT, mtime
 from pipeline.system import process
 from pipeline.system.files import ABSENT
 
@@ -55,7 +55,7 @@ class Headers:
         snapshots |= self._computed(cmd, read, folders, watch)
         forced = _forced(cmd)
         if forced:
-            snapshots.add(Snapshot.of(self._look(_Search((".",), forced), watch)))
+            snapshots.add(self.places(["."], forced, watch))
         source = read[:1]
         if source:
             snapshots |= self._snapshots(source, folders, set(), watch)
@@ -64,7 +64,11 @@ class Headers:
         for headers in (own_headers, system_headers):
             if headers:
                 snapshots |= self._snapshots(headers, folders, _names_below(folders, headers), watch)
-        return frozenset(snapshots)
+        return frozenset(snapshots | _copies(snapshots, watch))
+
+    def places(self, folders: Iterable[str], names: Iterable[str], watch: Watch) -> Snapshot:
+        """Which of `names` each folder has."""
+        return Snapshot.of(self._look(_Search(tuple(sorted(folders)), frozenset(names)), watch))
 
     def _computed(self, cmd: Sequence[str], read: Sequence[str], folders: tuple[str, ...], watch: Watch) -> Inputs:
         """The places that a header whose name comes from a macro was looked for, besides those of `_snapshots`."""
@@ -129,6 +133,30 @@ class Headers:
                 return f"{path}/{part}"
             path = f"{path}/{part}"
         return None
+
+
+def _copies(snapshots: Iterable[Snapshot], watch: Watch) -> set[Snapshot]:
+    """gcc skips a header that has the text and the time of one with `#pragma once`, and doesn't list it as read."""
+    paths = {path for snapshot in snapshots for path, state in snapshot.states.items() if state not in (ABSENT, FOLDER)}
+    by_size: dict[int, dict[str, int]] = {}
+    for path in filter(os.path.isfile, paths):
+        status = os.stat(path)
+        by_size.setdefault(status.st_size, {})[path] = status.st_ino
+    by_text: dict[str, dict[str, int]] = {}
+    for inodes in by_size.values():
+        if len(set(inodes.values())) > 1:
+            for path, inode in inodes.items():
+                by_text.setdefault(watch.state(path), {})[path] = inode
+
+    found = set()
+    for state, inodes in by_text.items():
+        first = min(inodes)
+        if len(set(inodes.values())) > 1 and mentions.in_file(first, state).has_pragma_once:
+            found.add(Snapshot.of(dict.fromkeys(inodes, state)))
+            # Thrust has dozens of the harmless kind, whose times differ from machine to machine.
+            if not mentions.only_includes(first):
+                found.add(Snapshot.of({path: mtime(path) for path in inodes}))
+    return found
 
 
 def _beside(path: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from pipeline.system import files, process
 
 # No undefined symbols, and a list of the files that were read.
 _STRICT_AND_TRACED = ("-shared", "-Xlinker", "-z", "-Xlinker", "defs", "-Xlinker", "--trace")
+_LIBRARY_FOLDER = re.compile(r"(?:-L|--library-path)=?(?P<folder>.*)")
 
 
 class Made(NamedTuple):
@@ -97,10 +99,31 @@ def link(compiler: Compiler, cmd: Sequence[str], objects: Sequence[bytes], after
         except CompileError as error:
             raise CompileError(error.cmd, _without_trace(error.output), error.status) from None
         read = [line for line in printed.splitlines() if os.path.isfile(line) and str(output.parent) not in line]
-        return Made(_without_trace(printed), watch.inputs(read + flags.named_files(after)))
+        looked_at = compiler.headers.places(_library_folders([*cmd, *after], read), _library_names(read), watch)
+        return Made(_without_trace(printed), watch.inputs(read + flags.named_files(after)) | {looked_at})
 
     key = compiler.key("link", [*before, *after], os.path.basename(linker), _digests(objects))
     return cached(compiler, "link", key, make)
+
+
+def _library_folders(cmd: Sequence[str], read: Sequence[str]) -> set[str]:
+    """Where a new library could shadow one that was read. The linker's own folders show in what it read."""
+    words = [word for arg in [*cmd, *flags.hidden(cmd)] for word in re.sub(r"^-(Wl,|Xlinker=)", "", arg).split(",")]
+    words = [word for word in words if word not in ("-Xlinker", "--linker-options")]
+    named = [
+        found["folder"] or following
+        for word, following in pairwise([*words, ""])
+        if (found := _LIBRARY_FOLDER.fullmatch(word))
+    ]
+    named += os.environ.get("LIBRARY_PATH", "").split(os.pathsep)
+    return {*filter(None, named), *(os.path.dirname(path) or "." for path in read)}
+
+
+def _library_names(read: Sequence[str]) -> set[str]:
+    """`-lx` takes the first libx.so or libx.a that it finds."""
+    names = set(map(os.path.basename, read))
+    stems = [name.rpartition(".")[0] for name in names if name.endswith((".so", ".a"))]
+    return names | {f"{stem}.{suffix}" for stem in stems for suffix in ("so", "a")}
 
 
 def device_link(compiler: Compiler, args: Sequence[str], objects: Sequence[bytes]) -> Built:

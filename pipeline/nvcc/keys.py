@@ -94,6 +94,6 @@ def _positions(stage: Stage, plan: Plan, site: Site) -> Ingredients:
     if site.base:
         found["line information relative to the base folder"] = True
     if not site.base or positions.device_debug(plan):
-        found["the folder in debug information"] = os.getcwd()
+        found["the folder in debug information"] = os.getcwd() if site.base else site.folder
         found["temporary file"] = [os.path.basename(path) for path in stage.files]
     return found

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.cxx.lexer import blank_comments
 from pipeline.store.inputs import ASSEMBLERS_FILE, CLOCK, Inputs
@@ -21,6 +22,8 @@ _COMPUTED_TEST = rb"(?:has_include|HAS_INCLUDE)\w*[ \t]*\([ \t]*(\w[^)\n]*)"
 _WRAPPER = rb"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)\(([^)]*)\).*"
 _KNOWN_WRAPPERS = (b"has_include", b"HAS_INCLUDE")
 
+_ONCE = rb'ragma[ \t("]+once'  # also as _Pragma
+
 _CLOCK_WORDS = rb"__(?:DATE|TIME|TIMESTAMP)__"
 READ_BY_ASSEMBLER = rb'\.(?i:incbin|include[\s\\"])'
 _UNREPEATABLE = {_CLOCK_WORDS: CLOCK, READ_BY_ASSEMBLER: ASSEMBLERS_FILE}
@@ -30,8 +33,9 @@ class Mentions(Struct, frozen=True):
     names: frozenset[str]  # of headers
     quoted: frozenset[str]  # those of `names` that are looked for beside the file too
     has_computed_include: bool
-    tested: frozenset[bytes]  # what __has_include is asked of, where that is no header's name as it stands
-    unrepeatable: Inputs
+    has_pragma_once: bool
+    tested: frozenset[bytes] = frozenset()  # what __has_include is asked of, where that is not a header's name
+    unrepeatable: Inputs = frozenset()
 
 
 @cache
@@ -42,11 +46,18 @@ def in_file(path: str, _digest: str) -> Mentions:
     angled = frozenset(os.fsdecode(name) for name, _ in found if name)
     quoted = frozenset(os.fsdecode(name) for _, name in found if name)
     has_computed_include = bool(re.search(_COMPUTED_INCLUDE, text))
+    plain = Mentions(angled | quoted, quoted, has_computed_include, bool(re.search(_ONCE, text)))
     # Few files have any of the rest, so only those are worth ridding of their comments.
     if not any(re.search(pattern, text) for pattern in (_COMPUTED_TEST, *_UNREPEATABLE)):
-        return Mentions(angled | quoted, quoted, has_computed_include, frozenset(), frozenset())
+        return plain
     code = os.fsencode(blank_comments(os.fsdecode(text))).replace(b"\\\n", b"")
-    return Mentions(angled | quoted, quoted, has_computed_include, _tested(code), unrepeatable(code))
+    return replace(plain, tested=_tested(code), unrepeatable=unrepeatable(code))
+
+
+def only_includes(path: str) -> bool:
+    """Whether a header is directives alone, with no macro of its own and nothing that depends on its folder."""
+    lines = blank_comments(os.fsdecode(Path(path).read_bytes())).splitlines()
+    return all(re.match(r"\s*(#\s*(pragma|if|el|endif|include\s*<)|$)", line) for line in lines)
 
 
 def unrepeatable(code: bytes) -> Inputs:

@@ -1,7 +1,8 @@
 """A sketch: a digest of a file's device code that takes only cicc's front end, and that host code has no part in.
 
-It is made with the options that nvcc gives cicc for `-ltoir -dlto -dc -Ofc=max`. What those write still records some
-positions, so cicc is given a text in which a host edit moves none of them.
+It is made with the options that nvcc gives cicc for `-ltoir -dlto -Ofc=max`, added to the stage's own, so that it
+gets the stage's own errors. What those write still records some positions, so cicc is given a text in which a host edit
+moves none of them.
 """
 
 import os
@@ -21,7 +22,6 @@ _PTX = ".ptx"
 _STUB = ".stub.c"
 
 _ANY_MODULE_ID = "_00000000_4_k_cu_00000000"
-_RELOCATABLE = "--device-c"
 _OPTIONS = ("--Ofast-compile=max", "-lto")
 # With any of these, the real stage does more than turn that same code into PTX.
 _OTHER_MODES = ("--Ofast-compile", "-lto", "-olto", "--emit-optix-ir", "--gen_module_id_file")
@@ -70,9 +70,9 @@ def make(stage: Stage, source: bytes, executor: Executor) -> Sketch:
     (module_id,) = _named(stage.reads, _MODULE_ID)
     folder = Path(f"{original}.sketch")
     moved = {path: str(folder / os.path.basename(path)) for path in stage.files}
-    cmd = [moved.get(word, word) for word in stage.cmd if word != _RELOCATABLE]
+    cmd = [moved.get(word, word) for word in stage.cmd]
     writes = tuple(moved[path] for path in stage.writes)
-    sketching = Stage(SKETCH, (*cmd, _RELOCATABLE, *_OPTIONS), (moved[original], moved[module_id]), writes)
+    sketching = Stage(SKETCH, (*cmd, *_OPTIONS), (moved[original], moved[module_id]), writes)
     try:
         files.write(Path(moved[original]), without_positions(source))
         files.write(Path(moved[module_id]), _ANY_MODULE_ID)
@@ -105,13 +105,13 @@ def without_positions(source: bytes) -> bytes:
 
 def _unseen(source: bytes) -> list[object]:
     """What may change the real stage's result, and not show in the code of a sketch."""
-    # Code that is not relocatable defines every variable that it declares, and may have no launch on the device.
+    # Code that is not relocatable defines every variable that it declares.
     externs = [part for part in _BETWEEN_STATEMENTS.split(source) if b"extern" in part]
     on_device = [part for part in externs if any(space in part for space in _MEMORY_SPACES)]
     declarations = [_MARKER.sub(b"", part).split() for part in on_device]
     # `without_positions` has changed these.
     with_lines = [string for string in raw_strings(source) if b"\n" in string]
-    return [declarations, source.count(b"<<<"), with_lines]
+    return [declarations, with_lines]
 
 
 def _named(paths: tuple[str, ...], suffix: str) -> list[str]:

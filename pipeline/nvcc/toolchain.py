@@ -18,6 +18,9 @@ from pipeline.system import files, process
 _ON_PATH = ("nvcc", "gcc", "g++", "as", "ld", "objcopy")
 _COMPILERS_NAME = re.compile(r"(.*-)?(gcc|g\+\+|c\+\+|cc|clang(\+\+)?)(-[\d.]+)?")
 
+# In every key. A new one retires all stored results, for when they may lack an input that they depended on.
+_KEY_VERSION = 2
+
 # Asking a tool a question is quick and all else waits for the answer, so it goes before any stage.
 QUERY_URGENCY = 100
 
@@ -94,10 +97,13 @@ def _program(named: str) -> str | None:
 
 
 def identify(nvcc: str, ccbin: str | None, store: Folder) -> Toolchain:
-    """Starts no process while every tool's file is unchanged, unless the host compiler is a wrapper."""
+    """Starts no process while every tool's file is unchanged, unless nvcc or the host compiler is a wrapper."""
     named_host = ccbin or os.environ.get("NVCC_CCBIN")
     on_path = [wrappers.programs(name) for name in _names(ccbin)]
-    key = files.key("tools", nvcc, ccbin, on_path, [os.environ.get(name) for name in variables.TOOLS])
+    chosen_by = [os.environ.get(name) for name in variables.TOOLS]
+    # A script may read any variable or file, as conda's reads CXX.
+    plan = _dryrun(nvcc, ccbin) if wrappers.may_vary(nvcc) else ""
+    key = files.key("tools", _KEY_VERSION, nvcc, ccbin, on_path, chosen_by, plan)
     known = _recall(key, store)
     if known:
         return known
@@ -139,13 +145,24 @@ def _behind(wrapper: str) -> str:
     return files.key(process.run(cmd, env={"LC_ALL": "C"}, urgency=QUERY_URGENCY))
 
 
+def _dryrun(nvcc: str, ccbin: str | None) -> str:
+    return _ask(nvcc, ccbin, "--dryrun", "--keep", "-shared", "-x", "cu", "probe.cu")
+
+
+def _ask(nvcc: str, ccbin: str | None, *args: str) -> str:
+    # The user's flags are keyed with each command, and are no part of the toolchain.
+    blanked = {name: "" for name in variables.PLAN if name in os.environ}
+    host_options = ["-ccbin", ccbin] if ccbin else []
+    return process.run([nvcc, *host_options, *args], env=blanked, urgency=QUERY_URGENCY)
+
+
 class _Probe:
     """Learns what nvcc runs from its plan for compiling and linking a file."""
 
     def __init__(self, nvcc: str, ccbin: str | None) -> None:
         self._nvcc = nvcc
-        self._host_options = ["-ccbin", ccbin] if ccbin else []
-        dryrun = self._ask("--dryrun", "--keep", "-shared", "-x", "cu", "probe.cu")
+        self._ccbin = ccbin
+        dryrun = _dryrun(nvcc, ccbin)
         self._variables: dict[str, str] = dict(re.findall(r"^#\$ (\w+)=(.*)$", dryrun, re.M))
         self._commands: list[str] = re.findall(r"^#\$ (?!\w+=)(.*)$", dryrun, re.M)
         version = re.search(r"MAJOR__=(\d+).*?MINOR__=(\d+).*?BUILD__=(\d+)", dryrun)
@@ -162,15 +179,15 @@ class _Probe:
         # The commands count too, since `nvcc` may be a script that adds flags.
         commands = [command.replace(root, "") for command in self._commands]
         wrapped = {path: _behind(path) for path in (self._host(), self._linker()) if _is_wrapper(path)}
-        options = self._ask("--help")
+        options = _ask(self._nvcc, self._ccbin, "--help")
         return Toolchain(
-            id=files.key(commands, [digests[path] for path in tools], list(wrapped.values())),
+            id=files.key(_KEY_VERSION, commands, [digests[path] for path in tools], list(wrapped.values())),
             device_id=files.key([digests[path] for path in self._device_tools()]),
             version=self._version,
             root=root,
             include_dirs=self._include_dirs(),
             cxx=self._linker(),
-            codes=tuple(re.findall(r"sm_\d+", self._ask("--list-gpu-code"))),
+            codes=tuple(re.findall(r"sm_\d+", _ask(self._nvcc, self._ccbin, "--list-gpu-code"))),
             has_random_seed="--frandom-seed" in options,
             has_fast_compile="--Ofast-compile" in options,
             wrapped=wrapped,
@@ -213,8 +230,3 @@ class _Probe:
 
     def _locate(self, tool: str) -> str:
         return shutil.which(tool, path=self._variables.get("PATH")) or tool
-
-    def _ask(self, *args: str) -> str:
-        # The user's flags are keyed with each command, and are no part of the toolchain.
-        blanked = {name: "" for name in variables.PLAN if name in os.environ}
-        return process.run([self._nvcc, *self._host_options, *args], env=blanked)

@@ -1,6 +1,7 @@
 """Compilers that stand in front of others, as ccache's links and kp-nvcc itself do. It imports little."""
 
 import os
+import re
 from collections.abc import Iterable
 
 _HEAD_BYTES = 4096
@@ -23,6 +24,16 @@ def script_head(path: str) -> bytes:
     with open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)
     return head if head.startswith(b"#!") else b""
+
+
+def may_vary(path: str) -> bool:
+    """Whether it is a script that does more than pass its arguments to a fixed program, so that it must be asked."""
+    head = script_head(path)
+    passing = re.fullmatch(rb'#!.*sh\s*\n(?:\s*#.*\n)*\s*(?:exec +)?(/[\w./+-]+) +"\$@"\s*', head)
+    if not passing:
+        return bool(head)
+    target = os.fsdecode(passing[1])
+    return not os.path.isfile(target) or bool(script_head(target))
 
 
 def is_nvcc(path: str) -> bool:

@@ -15,7 +15,7 @@ from pipeline.store.paths import REPEAT_TALLY, relative_path
 from pipeline.store.states import Looker
 from pipeline.system.digests import stamp
 
-_FORMAT = "repeat 1"
+_FORMAT = "repeat 2"
 _CHECKSUM_BYTES = 16
 
 

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.nvcc
 
 EDITS = int(os.environ.get("KP_TEST_EDITS", "12"))  # for each toolkit
 ARGS = ["-c", "k.cu", "-gencode=arch=compute_90,code=[sm_90,compute_90]", *edits.FLAGS]
+INCLUDE = '#include "shared.h"\n'
 HEAVY = """
 template <int N> __global__ void heavy(float* x) {
 #pragma unroll
@@ -115,6 +116,22 @@ def test_what_unused_code_does_to_a_real_compile_is_not_lost(bench, added, flags
     change(bench, "", "", *flags)
     change(bench, "int run(", f"{added}\nint run(", *flags, name="k.cu", fails="<<<" in added)
     assert bench.ran["cicc"] == 1
+
+
+@pytest.mark.parametrize("toolkit", TOOLKITS)
+def test_a_launch_that_moves_into_unused_device_code_is_rejected(bench, toolkit):
+    bench.nvcc = toolkit
+    bench.write("k.cu", f"{INCLUDE}__global__ void k() {{}}\n\nvoid host() {{ k<<<1, 1>>>(); }}\n")
+    change(bench, "", "")
+    change(bench, "\n\nvoid host()", "\nvoid host() {}\ninline __device__ void later()", name="k.cu", fails=True)
+
+
+@pytest.mark.parametrize("toolkit", TOOLKITS)
+def test_data_that_becomes_extern_through_a_type_gives_nvccs_object(bench, toolkit):
+    bench.nvcc = toolkit
+    bench.write("k.cu", INCLUDE + "using T = char[4];\nextern __device__ T data;\n__global__ void k() {}\n")
+    change(bench, "", "", "-w")
+    change(bench, "char[4]", "char[8]", "-w", name="k.cu")
 
 
 @pytest.mark.parametrize(("linkage", "runs"), [("", 0), ("namespace { struct Own; }\nusing T = Own;", 1)])

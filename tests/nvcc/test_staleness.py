@@ -4,10 +4,12 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 
+from pipeline.nvcc import wrappers
 from tests.support.launching import Bench
 from tests.support.projects import FILL, LEAN, NVCC, TOOLKITS, Project, kernel_file, require
 
@@ -376,3 +378,81 @@ def test_link_time_optimisation_builds_and_is_verified_without(project):
     project.sources("nvcc_flags = ['-dlto']", defines="__device__ float doubled(float x) { return 2 * x; }\n")
     assert "verified without LTO: twice" in project.doit()
     assert project.package().twice(np.float32([1, 2])).tolist() == [2, 4]
+
+
+def test_a_script_for_nvcc_is_asked_what_it_runs_today(bench):
+    bench.nvcc = bench.script("bin/nvcc", f'exec {NVCC} -ccbin "$CXX" "$@"')
+    bench.write("k.cu", "__global__ void k(int* p) { *p = WHICH; }\n")
+    for which in ("111", "222", "111"):
+        bench.env = {"CXX": bench.script(f"bin/g++-{which}", f'exec g++ -DWHICH={which} "$@"')}
+        assert f", {which};".encode() in bench.agree("-ptx", "k.cu", SM80, *LEAN, "-o", "out/k.ptx").files["k.ptx"]
+
+
+@pytest.mark.parametrize(
+    ("text", "may_vary"),
+    [
+        (f'# a comment\nexec {shutil.which("true")} "$@"', False),
+        (f'exec {shutil.which("true")} $FLAGS "$@"', True),
+        (f'export CPATH=x\nexec {shutil.which("true")} "$@"', True),
+        ('exec nvcc "$@"', True),
+    ],
+)
+def test_only_a_script_that_just_passes_its_arguments_on_is_not_asked(bench, text, may_vary):
+    script = bench.script("nvcc", text)
+    assert wrappers.may_vary(script) == may_vary
+    assert wrappers.may_vary(bench.script("outer", f'exec {script} "$@"'))
+
+
+@pytest.mark.parametrize("change", ["its time", "its text", "both were read"])
+def test_a_copy_of_a_pragma_once_header_counts_as_gcc_counts_it(bench, change):
+    args = ["-ptx", "k.cu", SM80, *LEAN, "-o", "out/k.ptx"]
+    text = "#pragma once\n#ifdef N\n#undef N\n#define N 2\n#else\n#define N 1\n#endif\n"
+    bench.write("k.cu", '#include "x.h"\n#include "y.h"\n__global__ void k(int* p) { *p = N; }\n')
+    os.utime(bench.write("x.h", text), (1e9, 1e9))
+    os.utime(bench.write("y.h", text), (1e9, 1e9 + (change == "both were read")))
+    before = bench.agree(*args)
+    bench.write("y.h", text.replace("N 2", "N 3") if change == "its text" else text)
+    os.utime(bench.root / "y.h", (1e9, 1e9 + (change == "its time")))
+    assert bench.agree(*args) != before
+
+
+def test_debug_information_names_the_folder_as_the_shell_does(bench, tmp_path):
+    (tmp_path / "link").symlink_to(bench.root)
+    made = []
+    for folder in (tmp_path / "link", bench.root):
+        bench.env = {"PWD": str(folder)}
+        made.append(bench.launch(*ARGS, "-g").files["k.o"])
+        assert f"{folder}\0".encode() in made[-1]
+    assert b"/link\0" not in made[-1]
+
+    bench.env = {"PWD": str(tmp_path / "link"), "KP_BASE_DIR": str(bench.root)}
+    assert b"/link\0" not in bench.launch(*ARGS, "-g").files["k.o"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "new"),
+    [
+        ("'-Llocal'", "local/libhelpers.a"),
+        ("'-Xlinker', '-L,local'", "local/libhelpers.a"),
+        ("'-Xlinker=--as-needed'", "vendor/libhelpers.so"),
+    ],
+)
+def test_a_library_that_comes_to_shadow_another_is_linked(project, flags, new):
+    def library(path, value):
+        (project / path).parent.mkdir(exist_ok=True)
+        kind = "-shared" if path.endswith(".so") else "-c"
+        code = f'extern "C" int value() {{ return {value}; }}'
+        subprocess.run(["g++", kind, "-fPIC", "-xc++", "-", "-o", project / path], input=code, text=True, check=True)
+
+    def answer():
+        project.doit("link")
+        code = "import ctypes; print(ctypes.CDLL('build/lib/demo/libdemo.so').answer())"
+        return int(subprocess.check_output([sys.executable, "-c", code], cwd=project.root))
+
+    library("vendor/libhelpers.a", 111)
+    project.write("kernels/a.cpp", 'extern "C" int value();\nextern "C" int answer() { return value(); }')
+    vendor = "'-Xlinker=-Lvendor', '-Xlinker=-lhelpers'"
+    project.library(f"sources = ['a.cpp']\nlink_flags = [{flags}, {vendor}]")
+    assert answer() == 111
+    library(new, 222)
+    assert answer() == 222

@@ -4,7 +4,7 @@ import os
 
 from pipeline.engine.action import Action
 from pipeline.errors import PipelineError
-from pipeline.system import events, process
+from pipeline.system import bash, events
 
 
 def shell(script: str) -> Action:
@@ -21,7 +21,7 @@ class _Script(Action):
         return self.script
 
     def perform(self) -> None:
-        events.show(process.run([*process.BASH, self.script]))
+        events.show(bash.run(self.script))
         if self._is_last_action():
             for target in self.task.targets:
                 if not os.path.exists(target):

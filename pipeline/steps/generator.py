@@ -1,6 +1,7 @@
 """Running a user's generator."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,10 @@ from pipeline.project import layout
 from pipeline.steps.step import Ingredients, Result, Step
 from pipeline.steps.workshop import Workshop, architectures
 from pipeline.store.inputs import Watch
-from pipeline.system import events, files, links, process
+from pipeline.system import bash, events, files, links
+
+_WORD = re.compile(r"""(["'])([\w./ +-]+)\1|([\w./+-]+)""")
+_WRITTEN = re.compile(r"""(?:>|\s-o|\btee(?: -a)?)\s*["']?([\w./+-]+)""")
 
 
 def step(workshop: Workshop, generator: Generator) -> Step:
@@ -22,7 +26,8 @@ def step(workshop: Workshop, generator: Generator) -> Step:
 
     def inputs() -> list[str]:
         with located(f"{place}: inputs"):
-            return sorted({path for pattern in generator.inputs for path in library.matches(pattern)})
+            declared = {path for pattern in generator.inputs for path in library.matches(pattern)}
+        return sorted(declared | _named_files(generator.run))
 
     def run(draft: Path) -> Result:
         watch = Watch()
@@ -30,7 +35,8 @@ def step(workshop: Workshop, generator: Generator) -> Step:
         with located(place):
             linked = _generate(generator, draft / output, targets)
         # It may have written what it links to, which the first watch would take for an edit by someone else.
-        return Result(watch.inputs(declared) | Watch().inputs(linked))
+        read = watch.inputs(declared) | Watch().inputs(linked)
+        return Result(read, why_again="" if generator.inputs else "it has no `inputs`, so it always runs")
 
     def ingredients() -> Ingredients:
         return {"the script": generator.run, "input": inputs()} | architectures(targets)
@@ -38,12 +44,21 @@ def step(workshop: Workshop, generator: Generator) -> Step:
     return Step(run, ingredients, outputs=(output,))
 
 
+def _named_files(script: str) -> set[str]:
+    """Such as the gen.py of `python gen.py` or `python -m gen`, but not a log or a program that the script writes."""
+    words = {quoted or word for _, quoted, word in _WORD.findall(_WRITTEN.sub("", script))}
+    written = set(_WRITTEN.findall(script))
+    names = {name for word in words - written for name in (word, f"{word.replace('.', '/')}.py")}
+    paths = {os.path.normpath(library.KERNELS / name) for name in names}
+    return set(filter(os.path.isfile, paths))
+
+
 def _generate(generator: Generator, out: Path, targets: Sequence[Target]) -> list[str]:
     """Returns the files that it left links to, of which `out` now has copies."""
     files.remove(out)
     out.mkdir(parents=True)
     env = {"KP_OUT": os.path.abspath(out), "KP_TARGETS": archs.names(targets)}
-    events.show(process.run([*process.BASH, generator.run], cwd=library.KERNELS, env=env))
+    events.show(bash.run(generator.run, cwd=library.KERNELS, env=env))
     with located("in $KP_OUT"):
         copied = links.copy_in(out)
     if not files.below(out):

@@ -15,8 +15,6 @@ from pipeline.system import events, jobs
 from pipeline.system.groups import Group
 from pipeline.system.peak import PeakMeter
 
-BASH = ("bash", "-euo", "pipefail", "-O", "inherit_errexit", "-c")
-
 _CHUNK_BYTES = 1 << 16
 _MOST_CHUNKS = 1 << 14  # a command that prints without end loses the middle
 _LONGEST_NAP = 0.1  # seconds between looks at the clock, the group and the memory

@@ -89,3 +89,22 @@ def test_a_source_table_has_its_own_flags_and_architectures(project):
     run = project.library(f"sources = ['host.cpp', {entries}]", archs="'8.0 9.0'").doit()
     assert "skipped: compile:future.cu: it needs archs = '12.0+'" in run
     assert project.package("lib")._library.functions.demo_host() == 7
+
+
+def generated(project, inputs=""):
+    project.library(f"[[generators]]\nname = 'table'\nrun = 'sh gen.sh 2> log > $KP_OUT/table.cu'\n{inputs}")
+    return project.write("kernels/gen.sh", "echo int a = $(cat value)';'").write("kernels/value", "1")
+
+
+def test_a_generator_without_inputs_always_runs_and_only_new_output_is_compiled(project):
+    generated(project).doit("link")
+    assert project.doit("link").ran == {"codegen:table"}
+    assert "link" in project.write("kernels/value", "2").doit("link").ran
+    assert (project / "build/gen/table/table.cu").read_text() == "int a = 2;\n"
+
+
+def test_a_generator_with_inputs_also_runs_for_a_file_that_its_script_names(project):
+    generated(project, "inputs = ['value']").doit("codegen")
+    assert project.doit("codegen").ran == set()
+    assert "kernels/gen.sh changed" in project.edit("kernels/gen.sh", "int a", "int b").doit("codegen")
+    assert (project / "build/gen/table/table.cu").read_text() == "int b = 1;\n"

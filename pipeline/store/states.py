@@ -2,6 +2,8 @@
 
 import os
 
+import xxhash
+
 from pipeline.system.digests import ABSENT, digest
 
 # A file's state is its digest, ABSENT, or one of these.
@@ -9,6 +11,7 @@ PRESENT = "present"  # it was looked for and found, but not read
 FOLDER = "folder"  # a file was looked for, and this was found
 CHANGING = "changing"  # it changed while the work ran, so nobody knows what was read
 MTIME = "mtime "  # followed by whole seconds, for a tool that records them
+LISTING = "listing "  # followed by a digest of the names in a folder
 
 SECOND = 10**9
 
@@ -37,7 +40,8 @@ class Looker:
             return None if self._exists(path) else f"{path} is gone"
         if state == FOLDER:
             return f"{path} became a file" if os.path.isfile(path) else None
-        now = mtime(path) if state.startswith(MTIME) else digest(path)
+        look = mtime if state.startswith(MTIME) else listing if state.startswith(LISTING) else digest
+        now = look(path)
         if now == state:
             return None
         return f"{path} is gone" if now == ABSENT else f"{path} changed"
@@ -52,3 +56,11 @@ def mtime(path: str) -> str:
     if not os.path.exists(path):
         return ABSENT
     return f"{MTIME}{os.stat(path).st_mtime_ns // SECOND}"
+
+
+def listing(folder: str) -> str:
+    """A folder's state, for work that goes through all that is in it."""
+    if not os.path.isdir(folder):
+        return ABSENT
+    names = sorted(set(os.listdir(folder)) - {"__pycache__"})
+    return LISTING + xxhash.xxh3_128_hexdigest(ascii(names).encode())

@@ -59,10 +59,12 @@ class Caller:
     def call_at_once(self, function: Callable[..., T], what: Trial, *args: object) -> T:
         """Whatever now happens to the worker is the fault of the candidate that it runs, and of no other."""
         try:
-            return self.worker.call(function, what, *args, timeout=self.op.tuning.timeout)
+            result = self.worker.call(function, what, *args, timeout=self.op.tuning.timeout)
         except Failure as failure:
             if failure.sticky:
                 self.worker.stop()
+            else:
+                self._note_reads(what)
             cause = f"{what.context}, {failure.cause}{printed_before(failure)}"
             raise type(failure)(failure.kind, cause, lacks_lines=failure.lacks_lines) from None
         except WorkerDied as error:
@@ -71,3 +73,10 @@ class Caller:
             raise Failure(Found.TIMEOUT, f"{what.context}, {error}") from None
         except MemoryError as error:
             raise what.too_large(error) from None
+        self._note_reads(what)
+        return result
+
+    def _note_reads(self, what: Trial) -> None:
+        """The reference's compare() may have read files of its own."""
+        if what.checked:
+            self._read.add(self.worker.call(trial.references_inputs, what, timeout=jobs.current().timeout))

@@ -1,4 +1,4 @@
-"""Hearing of every import. Python has no one hook for that.
+"""Hearing of every import and every file that is read. Python has no one hook for that.
 
 A finder is not asked for a module that is loaded already, nor for one that is loaded by its path.
 """
@@ -9,15 +9,24 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum, auto
 from functools import cache
 from types import FrameType, ModuleType
 from typing import Any, Protocol
+
+from pipeline.tune.worker.importable import is_installed
 
 # These import on behalf of whoever called them.
 _MACHINERY = {"importlib", "_frozen_importlib", "_frozen_importlib_external", "pkgutil", "runpy", "zipimport"}
 
 _pythons_import = builtins.__import__
 _pythons_import_module = importlib.import_module
+
+
+class Access(Enum):
+    READ = auto()
+    WRITE = auto()
+    LIST = auto()
 
 
 class Listener(Protocol):
@@ -31,6 +40,9 @@ class Listener(Protocol):
 
     def opening(self, path: str, importer: str) -> None:
         """Before any file is opened. An error raised here is that of the opening."""
+
+    def using(self, path: str, access: Access) -> None:
+        """Before the user's code opens a file or lists a folder, itself or through a library's function."""
 
 
 _listeners: list[Listener] = []
@@ -81,12 +93,35 @@ def _start_auditing() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open":
+    if event not in ("open", "os.listdir", "os.scandir") or not _listeners:
         return
-    file, *_ = arguments
-    if isinstance(file, str | bytes | os.PathLike):  # and not a descriptor
-        for listener in _listeners:
-            listener.opening(os.fsdecode(file), _importer())
+    file = "." if arguments[0] is None else arguments[0]
+    if not isinstance(file, str | bytes | os.PathLike):  # a descriptor
+        return
+    path = os.fsdecode(file)
+    access = Access.LIST
+    if event == "open":
+        _, _, flags = arguments
+        access = Access.READ if flags & os.O_ACCMODE == os.O_RDONLY else Access.WRITE
+    for listener in _listeners:
+        if event == "open":
+            listener.opening(path, _importer())
+        if _is_for_user():
+            listener.using(path, access)
+
+
+def _is_for_user() -> bool:
+    """False for what is opened by an import, by a library as it starts, and by our own hooks."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module == __name__ or module.startswith(("importlib._bootstrap", "_frozen_importlib")):
+            return False
+        file = frame.f_globals.get("__file__")
+        if file and not is_installed(str(file)):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _importer() -> str:

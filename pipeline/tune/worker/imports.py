@@ -22,6 +22,8 @@ from pipeline.tune.worker.lookups import Lookups, find
 
 Modules = dict[str, ModuleType]
 
+_NO_FILES = ("/dev/", "/proc/", "/sys/")
+
 
 class Imports:
     def __init__(self, main: ModuleType, folder: Path) -> None:
@@ -90,6 +92,17 @@ class Imports:
         # Python trusts bytecode whose source has the same size and mtime. Without it, it reads the source.
         if _is_users_bytecode(path):
             raise FileNotFoundError(path)
+
+    def using(self, path: str, access: import_hooks.Access) -> None:
+        if is_installed(path) or os.path.abspath(path).startswith(_NO_FILES):
+            return
+        match access:
+            case import_hooks.Access.READ:
+                self.lookups.add_file(path)
+            case import_hooks.Access.WRITE:
+                self.lookups.add_written(path)
+            case import_hooks.Access.LIST:
+                self.lookups.add_listing(path)
 
     def _is_users(self, path: str, importer: str) -> bool:
         """Outside the project it depends on who asks, since libraries write modules to temporary folders."""

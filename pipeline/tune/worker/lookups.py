@@ -1,13 +1,19 @@
-"""The files that decided what a reference imported: those that were read, and those that were not there."""
+"""The files that a reference depends on: those that were read, and those that were not there."""
 
+import ast
 import os
+import re
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 
 from pipeline.store.inputs import Inputs, Snapshot, Watch
-from pipeline.store.states import PRESENT
+from pipeline.store.states import PRESENT, listing
+from pipeline.system import files
 from pipeline.system.files import ABSENT
 from pipeline.tune.worker.importable import SUFFIXES, is_installed
+
+_FILE_NAME = re.compile(r"[\w./-]*\w\.[A-Za-z]\w*")
 
 
 class Lookups:
@@ -17,11 +23,15 @@ class Lookups:
         # By their paths from the project's root, wherever the reference has moved to.
         self._read: set[str] = set()
         self._probed: dict[str, str] = {}
+        self._listed: dict[str, str] = {}
+        self._written: set[str] = set()  # its own scratch files
 
     @property
     def inputs(self) -> Inputs:
-        read = {path: self._watch.state(path) for path in self._read}
-        return frozenset({Snapshot.of(self._probed | read)})
+        read = {path: self._watch.state(path) for path in self._read - self._written}
+        probed = {path: state for path, state in self._probed.items() if path not in self._written}
+        listed = {folder: state for folder, state in self._listed.items() if folder not in self._written}
+        return frozenset({Snapshot.of(probed | listed | read)})
 
     def has_read(self, path: str) -> bool:
         return self._from_root(path) in self._read
@@ -34,6 +44,22 @@ class Lookups:
             self._read.add(self._from_root(path))
         else:
             self._probe(path)
+
+    def add_written(self, path: str) -> None:
+        if not os.path.exists(path):
+            self._written |= {self._from_root(path), self._from_root(os.path.dirname(path) or ".")}
+
+    def add_listing(self, folder: str) -> None:
+        self._listed.setdefault(self._from_root(folder), listing(folder))
+
+    def add_named(self, source: bytes, folder: Path) -> None:
+        """Files that a module's strings name. No hook hears of one that native code or another program reads."""
+        strings = [node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant)]
+        beside = files.below(folder)
+        for name in {text for text in strings if isinstance(text, str) and _FILE_NAME.fullmatch(text)}:
+            for path in {name, str(folder / name), *(path for path in beside if path.endswith(f"/{name}"))}:
+                if not is_installed(path):
+                    self.add_file(path)
 
     def add_search(self, name: str, folders: Iterable[str]) -> None:
         """Goes through the folders as Python does, up to the first that has the module."""

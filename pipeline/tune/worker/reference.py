@@ -32,9 +32,12 @@ class Reference:
         self._imports = Imports(self._module, path.parent)
         self._imports.lookups.add_file(str(path))
         source = path.read_bytes()
+        with self._errors_explained():
+            code = compile(source, path, "exec")
+        self._imports.lookups.add_named(source, path.parent)
         with self._users_code():
             # Not through its loader, so that tracebacks name it as the user does.
-            exec(compile(source, path, "exec"), vars(self._module))
+            exec(code, vars(self._module))
         if not self.defines("reference"):
             raise PipelineError(f"{path} must define a function called reference")
         if self.defines("compare"):

@@ -39,6 +39,10 @@ def prepare(trial: Trial) -> Inputs:
             stock.of(trial)
     except MemoryError as error:
         raise trial.too_large(error) from None
+    return references_inputs(trial)
+
+
+def references_inputs(trial: Trial) -> Inputs:
     return problem.reference_at(trial.op.reference).inputs
 
 

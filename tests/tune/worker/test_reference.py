@@ -1,13 +1,22 @@
 import pytest
 
 from pipeline.errors import PipelineError
+from pipeline.store.inputs import Checker, is_settled
 from tests.support.references import load, write
 
 pytestmark = pytest.mark.usefixtures("root")
 
+READER = """\
+import subprocess
+from pathlib import Path
+import numpy as np
+HERE = Path(__file__).parent
+def reference():
+"""
+
 
 def comparing(statement):
-    return load(f"import numpy as np\ndef reference(): pass\ndef compare(x):\n    {statement}\n")
+    return load(f"import numpy as np\ndef reference(): pass\ndef compare(x, *rest):\n    {statement}\n")
 
 
 def test_a_function_that_returns_rejects_nothing():
@@ -33,3 +42,45 @@ def test_a_helpers_assertion_is_placed_in_the_helper():
     write("helper.py", "def check(x):\n    assert x")
     rejection = comparing("import helper; helper.check(x)").rejection("compare", 0)
     assert rejection == "helper.py:2: assert x"
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "np.loadtxt(HERE / ('gol' + 'den.txt'))",
+        "open(HERE.parents[1] / 'kernels' / 'add' / ('gol' + 'den.txt')).read()",
+        "subprocess.check_output(['cat', HERE / 'golden.txt'])",
+    ],
+)
+def test_a_file_that_it_reads_is_an_input(reading):
+    write("kernels/add/golden.txt", "1")
+    write("kernels/add/other.txt", "1")
+    reference = load(f"{READER}    return {reading}")
+    reference.call("reference")
+    inputs = reference.inputs
+    write("kernels/add/other.txt", "2")
+    assert Checker().changes(inputs) == []
+    write("kernels/add/golden.txt", "2")
+    assert Checker().changes(inputs) == ["kernels/add/golden.txt changed"]
+
+
+def test_a_folder_that_it_lists_is_an_input():
+    write("kernels/add/cases/1", "")
+    reference = load(f"{READER}    return len(list(HERE.glob('cases/*')))")
+    assert reference.call("reference") == 1
+    inputs = reference.inputs
+    write("kernels/add/cases/2", "")
+    assert Checker().changes(inputs) == ["kernels/add/cases changed"]
+
+
+def test_its_own_scratch_files_are_no_inputs():
+    body = """\
+    import tempfile
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(folder + "/x.npy", 1)
+        return np.load(folder + "/x.npy")
+"""
+    reference = load(READER + body)
+    assert reference.call("reference") == 1
+    assert is_settled(reference.inputs)
+    assert Checker().changes(reference.inputs) == []

@@ -11,20 +11,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import requires
 
-from hatchling.builders.sdist import SdistBuilder
 from packaging.requirements import Requirement
 
 from pipeline.errors import PipelineError
 from pipeline.model import library
 from pipeline.nvcc.toolchain import find_nvcc
 from pipeline.project import layout
-from pipeline.publishing import metadata
+from pipeline.publishing import metadata, sdist
 
 __all__ = ["build_sdist", "build_wheel", "get_requires_for_build_wheel"]
 
 _Settings = Mapping[str, str | list[str]] | None
-
-_NOT_IN_SDIST = [f"/{layout.BUILD}", "/cache"]
 
 
 def get_requires_for_build_wheel(config_settings: _Settings = None) -> list[str]:
@@ -53,18 +50,8 @@ def build_wheel(wheel_directory: str, config_settings: _Settings = None, metadat
 
 
 def build_sdist(sdist_directory: str, config_settings: _Settings = None) -> str:
-    """It holds all that .gitignore leaves, or what [tool.hatch.build.targets.sdist] selects."""
     with _exit_on_mistake():
-        pyproject = metadata.read(*library.name_and_version())
-        with metadata.reading():
-            table = pyproject
-            for key in ("tool", "hatch", "build", "targets", "sdist"):
-                table = table.setdefault(key, {})
-            table["exclude"] = [*table.get("exclude", []), *_NOT_IN_SDIST]
-            (path,) = SdistBuilder(os.getcwd(), config=pyproject).build(
-                directory=sdist_directory, versions=["standard"]
-            )
-    return os.path.basename(path)
+        return sdist.pack(metadata.read(*library.name_and_version()), sdist_directory).name
 
 
 def _cuda_extra() -> list[str]:

@@ -1,11 +1,15 @@
 """Where the shared libraries in `link_flags` are to come from, once the package is on another machine."""
 
+import os
 import re
-from collections.abc import Iterable, Sequence
+import sysconfig
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.system import elf
+from auditwheel.lddtree import parse_ld_paths
+
+from pipeline.system import elf, files, process
 
 _COMPILERS = re.compile(r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|gomp|atomic)\.so|ld-linux")
 _DRIVERS = re.compile(r"libcuda\.so|libnvidia-")
@@ -18,6 +22,7 @@ _NVIDIAS = re.compile(
 _NVIDIAS_FOLDERS = "nvidia/*/lib"
 _SYSTEM_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
 _SITE_FOLDERS = ("site-packages", "dist-packages")
+_SUFFIX_DIGITS = 8
 
 
 class Needs(NamedTuple):
@@ -43,8 +48,32 @@ def needs(library: bytes, linked_files: Iterable[str]) -> Needs:
                 found.installed[name] = folder
             elif path and not is_systems(path):
                 found.bundled[name] = path
-                todo.append((path.read_bytes(), [path.parent, *folders]))
+                todo.append((path.read_bytes(), [*_run_path(path), path.parent, *folders]))
     return found
+
+
+def bundle(library: Path, bundled: Mapping[str, Path]) -> None:
+    """Copies libraries beside `library`. A process has one of each name, so they get names from their contents."""
+    suffix = files.key([files.digest(path) for path in bundled.values()])[:_SUFFIX_DIGITS]
+    renamed = {name: f"{name.partition('.so')[0]}-{suffix}.so{name.partition('.so')[2]}" for name in bundled}
+    for name, path in bundled.items():
+        copy = library.with_name(renamed[name])
+        files.write(copy, elf.without_unique_symbols(path.read_bytes()))
+        _patch(copy, "--set-soname", copy.name)
+        _patch(copy, "--set-rpath", "$ORIGIN")
+    for path in [library, *map(library.with_name, renamed.values())]:
+        for name in sorted(renamed.keys() & set(elf.needed(path.read_bytes()))):
+            _patch(path, "--replace-needed", name, renamed[name])
+
+
+def _patch(library: Path, *options: str) -> None:
+    """pip puts patchelf beside Python, which need not be on PATH."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    process.run(["patchelf", *options, library], env={"PATH": path})
+
+
+def _run_path(library: Path) -> list[Path]:
+    return [Path(folder) for folder in parse_ld_paths(elf.run_path(library.read_bytes()), str(library.absolute()))]
 
 
 def folders_of(linked_files: Iterable[str]) -> list[Path]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
+from traceback import format_exception_only
 
 from pipeline.errors import PipelineError
 from pipeline.model import names
@@ -27,6 +28,17 @@ def sources(library: Library) -> dict[str, str]:
         _require_free_module(inside, path, library)
         found[_RENAMED.get(inside, inside)] = path
     return found
+
+
+def read(path: str) -> bytes:
+    """A module is compiled and not run, since what it imports may be missing here."""
+    data = Path(path).read_bytes()
+    if path.endswith((".py", ".pyi")):
+        try:
+            compile(data, path, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError) as error:
+            raise PipelineError(f"{path} is not valid Python:\n{''.join(format_exception_only(error))}") from None
+    return data
 
 
 def has_init(sources: Collection[str]) -> bool:

@@ -46,18 +46,18 @@ def _write(builder: Builder, library: Library, flavour: Flavour, draft: Path) ->
         files.write(draft / layout.NEEDS, files.pack(needs.installed))
     own = own_python.sources(library)
     generated = interface.package_files(library, flavour, needs.installed, own_python.has_init(own))
-    copied = own | {name: str(path) for name, path in needs.bundled.items()}
-    _require_room(copied, [*generated, *binaries])
+    _require_room(own, [*generated, *binaries])
 
     folder = draft / layout.package(library.name, flavour)
     files.write_all(folder, generated)
     for name, data in binaries.items():
         files.write(folder / name, data)
         (folder / name).chmod(_EXECUTABLE)
-    for name, path in copied.items():
-        files.write(folder / name, Path(path).read_bytes())
+    for name, path in own.items():
+        files.write(folder / name, own_python.read(path))
+    libraries.bundle(folder / f"lib{library.name}.so", needs.bundled)
     notes = [f"bundled: {path} is copied into the package" for path in needs.bundled.values()]
-    return Written(merged([*inputs, watch.inputs(copied.values())]), notes)
+    return Written(merged([*inputs, watch.inputs([*own.values(), *needs.bundled.values()])]), notes)
 
 
 def _require_room(copied: Mapping[str, str], ours: Sequence[str]) -> None:

@@ -35,6 +35,17 @@ def pack(pyproject: Pyproject, contents: Mapping[str, str], installed: Mapping[s
     return Wheel(_build(pyproject, contents, verdict.overall_policy.name, folder), warnings)
 
 
+def excluded(pyproject: Pyproject, sources: Mapping[str, str]) -> set[str]:
+    """Those of the user's own files that hatch's `exclude` names. `sources` is `own_python`'s."""
+    build = pyproject.get("tool", {}).get("hatch", {}).get("build", {})
+    patterns = build.get("targets", {}).get("wheel", {}).get("exclude", build.get("exclude", []))
+    wheel = {"exclude": patterns, "ignore-vcs": True, "bypass-selection": True}
+    config = {**pyproject, "tool": {"hatch": {"build": {"targets": {"wheel": wheel}}}}}
+    with metadata.reading():
+        is_excluded = WheelBuilder(os.getcwd(), config=config).config.path_is_excluded
+        return {inside for inside, path in sources.items() if patterns and is_excluded(os.path.normpath(path))}
+
+
 class _Builder(WheelBuilder):
     platform_tag: str
 

@@ -1,16 +1,12 @@
 """The finished packages. Each op is called through one before they are published."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline.devices import device
-from pipeline.errors import Rejected
 from pipeline.model.flavour import Flavour
-from pipeline.model.library import Library
 from pipeline.model.op import Op
 from pipeline.project import layout
-from pipeline.publishing import own_python
+from pipeline.publishing import own_python, withdrawal
 from pipeline.steps.step import Ingredients, Result, Step
 from pipeline.steps.workshop import Workshop
 from pipeline.store.inputs import Inputs, merged, without
@@ -29,7 +25,7 @@ def step(workshop: Workshop) -> Step:
         flavours = [flavour for flavour in Flavour if flavour in wanted]
         written = package.write_all(workshop.builder, library, flavours, draft)
         read = jobs.parallel(lambda op: _call(workshop, op, draft), library.ops)
-        files.write(draft / layout.LINKED, files.pack({op.name: _code(op) for op in library.ops}))
+        withdrawal.note_linked(library, draft)
         return Result(merged([without(written.inputs, layout.LINK_WORKSPACE), *read]), written.notes)
 
     def ingredients() -> Ingredients:
@@ -47,23 +43,6 @@ def step(workshop: Workshop) -> Step:
         workspace=(layout.LINK_WORKSPACE,),
         targets=tuple(layout.package(name, flavour) / file for flavour in Flavour for file in named_files),
     )
-
-
-@contextmanager
-def withdrawing(library: Library, op: Op) -> Iterator[None]:
-    """A new check may reject code that was linked before. Packages of other code stay, as the last good ones."""
-    try:
-        yield
-    except Rejected:
-        linked = files.unpack(layout.LINKED.read_bytes(), dict[str, str]) if layout.LINKED.exists() else {}
-        if linked.get(op.name) == _code(op):
-            for flavour in Flavour:
-                files.remove(layout.package(library.name, flavour))
-        raise
-
-
-def _code(op: Op) -> str:
-    return files.key([files.digest(path) for path in files.below(layout.objects(op.name))])
 
 
 def _call(workshop: Workshop, op: Op, draft: Path) -> Inputs:

@@ -5,7 +5,7 @@ from pathlib import Path
 from pipeline.devices import device
 from pipeline.model.op import Op
 from pipeline.project import layout
-from pipeline.steps import link
+from pipeline.publishing import withdrawal
 from pipeline.steps.step import Ingredients, Result, Step
 from pipeline.steps.workshop import Workshop, definition
 
@@ -19,7 +19,7 @@ def step(workshop: Workshop, op: Op) -> Step:
             return Result()
         from pipeline.tune.campaign import Campaign
 
-        with link.withdrawing(workshop.library, op), workshop.scratch.folder() as folder:
+        with withdrawal.on_rejection(workshop.library, op), workshop.scratch.folder() as folder:
             campaign = Campaign(workshop.candidates(op), device.chosen(), workshop.pools, folder)
             campaign.run(draft / log)
         why_again = "some candidates ran out of memory" if campaign.lacked_memory() else ""

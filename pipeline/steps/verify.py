@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pipeline.devices import device
 from pipeline.model.op import Op
-from pipeline.steps import link
+from pipeline.publishing import withdrawal
 from pipeline.steps.step import Ingredients, Result, Step
 from pipeline.steps.workshop import Workshop, definition
 
@@ -13,7 +13,7 @@ def step(workshop: Workshop, op: Op) -> Step:
     def run(draft: Path) -> Result:
         from pipeline.tune import verifying
 
-        with link.withdrawing(workshop.library, op), workshop.scratch.folder() as folder:
+        with withdrawal.on_rejection(workshop.library, op), workshop.scratch.folder() as folder:
             verdict = verifying.verify(workshop.candidates(op), device.chosen(), workshop.pools, folder)
         return Result(verdict.inputs, verdict.notes)
 

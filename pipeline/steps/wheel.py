@@ -16,11 +16,13 @@ def step(workshop: Workshop) -> Step:
 
     def run(draft: Path) -> Result:
         from pipeline.codegen import interface
-        from pipeline.publishing import metadata, wheel
+        from pipeline.publishing import metadata, own_python, wheel
 
         pyproject = metadata.read(name, library.version)
         summary = metadata.summary(pyproject)
         contents = {os.path.relpath(path, package.parent): path for path in files.below(package)}
+        for inside in wheel.excluded(pyproject, own_python.sources(library)):
+            del contents[f"{name}/{inside}"]
         installed = files.unpack(layout.NEEDS.read_bytes(), dict[str, str])
         with workshop.scratch.folder() as folder:
             for inside, text in interface.version_files(name, summary.version).items():

@@ -15,8 +15,17 @@ _UNIQUE = 10
 
 def needed(library: bytes) -> list[str]:
     """The names of the libraries that are loaded with it."""
+    return _dynamic_strings(library, "needed")
+
+
+def run_path(library: bytes) -> str:
+    """The folders in which those are looked for, with colons between."""
+    return ":".join(_dynamic_strings(library, "runpath") or _dynamic_strings(library, "rpath"))
+
+
+def _dynamic_strings(library: bytes, name: str) -> list[str]:
     sections = [section for section in ELFFile(BytesIO(library)).iter_sections() if isinstance(section, DynamicSection)]
-    return [vars(tag)["needed"] for section in sections for tag in section.iter_tags("DT_NEEDED")]
+    return [vars(tag)[name] for section in sections for tag in section.iter_tags(f"DT_{name.upper()}")]
 
 
 def without_unique_symbols(library: bytes) -> bytes:

@@ -1,10 +1,13 @@
 """Whose name and version a wheel takes, and what may lie in the `python` folder."""
 
+import subprocess
+import tarfile
+
 import pytest
 
 from pipeline import PipelineError, backend
 from pipeline.model.library import read_library
-from pipeline.publishing import metadata, own_python
+from pipeline.publishing import metadata, own_python, wheel
 
 OURS = '[build-system]\nbuild-backend = "pipeline.backend"\n'
 
@@ -84,3 +87,39 @@ def test_the_python_key_names_a_folder_of_modules(here, folder, cause):
     here.op().library(f"python = '{folder}'")
     with pytest.raises(PipelineError, match=f"python: .*{cause}"):
         read_library()
+
+
+def test_a_module_that_does_not_compile_is_refused(here):
+    here.write("python/layers.py", "class Linear:\n  def __init__(self)\n").write("python/notes.txt", "def (")
+    with pytest.raises(PipelineError, match=r"(?s)python/layers.py is not valid Python.*line 2"):
+        own_python.read("python/layers.py")
+    assert own_python.read("python/notes.txt") == b"def ("
+
+
+def in_sdist(folder):
+    with tarfile.open(folder / backend.build_sdist(str(folder))) as archive:
+        return {name.partition("/")[2] for name in archive.getnames()}
+
+
+@pytest.mark.parametrize("table", ["tool.hatch.build", "tool.hatch.build.targets.sdist"])
+def test_an_sdist_holds_nothing_hidden_ignored_or_excluded(here, tmp_path, table):
+    here.write("pyproject.toml", f'{OURS}[{table}]\nexclude = ["*.key", "!.clang-format"]')
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    here.write(".git/info/exclude", "mine*").write("kernels/.gitignore", "local.toml")
+    private = [".env", "kernels/.env.local", ".aws/credentials", "a.key", "mine [1].txt", "kernels/local.toml"]
+    for path in [*private, "build/x", "cache/x", ".clang-format", "local.toml"]:
+        here.write(path, "")
+    kept = {"PKG-INFO", "pyproject.toml", "dodo.py", "kernels/library.toml", ".clang-format", "local.toml"}
+    assert in_sdist(tmp_path) == kept
+
+
+def test_an_sdist_holds_a_hidden_file_that_is_asked_for(here, tmp_path):
+    here.write("pyproject.toml", f'{OURS}[tool.hatch.build.targets.sdist]\ninclude = ["kernels", ".version"]')
+    here.write(".version", "").write("kernels/.env", "")
+    assert in_sdist(tmp_path) == {"PKG-INFO", "pyproject.toml", "kernels/library.toml", ".version"}
+
+
+def test_a_wheel_leaves_out_the_users_files_that_are_excluded(here):
+    here.write("pyproject.toml", f'{OURS}[tool.hatch.build]\nexclude = ["python/private"]').write(".gitignore", "*.py")
+    sources = {"private/a.py": "kernels/../python/private/a.py", "b.py": "kernels/../python/b.py"}
+    assert wheel.excluded(metadata.read("demo", "1"), sources) == {"private/a.py"}

@@ -199,3 +199,19 @@ def test_two_libraries_keep_their_statics_apart(new_project, tmp_path):
     flags = [flag for folder in folders for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}", f"-l{folder.name}")]
     sh("gcc", "-xc", "-", *flags, "-o", tmp_path / "linked", input=main)
     assert subprocess.call([tmp_path / "linked"]) == 0
+
+
+def test_two_packages_keep_their_libraries_of_one_name_apart(new_project):
+    """The two differ only in what they need, which has a folder of its own and is found by a run path."""
+    folders = []
+    for number, name in enumerate(["one", "two"], 1):
+        project = new_project().write("kernels/a.cpp", calling("outer"))
+        shared_library(project / "dep/more/libinner.so", f"int inner(void) {{ return {number}; }}")
+        flags = [f"-L{project / 'dep/more'}", "-linner", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/more"]
+        shared_library(project / "dep/libouter.so", "int inner(void); int outer(void) { return inner(); }", *flags)
+        table = f"name = '{name}'\narchs = ['8.0']\nsources = ['a.cpp']\nlink_flags = ['-Ldep', '-louter']"
+        project.write("kernels/library.toml", table).doit()
+        shutil.rmtree(project / "dep")
+        folders.append(str(project / "build/lib"))
+    loaded = "import one, two; print(*(package._library.functions.demo_answer() for package in (one, two)))"
+    assert sh(sys.executable, "-c", loaded, env={"PYTHONPATH": ":".join(folders)}) == "1 2\n"

@@ -3,7 +3,7 @@
 import ctypes
 import importlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -145,6 +145,30 @@ class Torch(Framework):
     def refuse_gradient(self, tensor: Any) -> None:
         if tensor.requires_grad and self.torch.is_grad_enabled():
             raise ValueError("it requires a gradient, and the op has none; use torch.no_grad() or detach()")
+
+    def refuse_tangent(self, tensor: Any) -> None:
+        if self.torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+            raise ValueError("it has a tangent, and the op has no forward-mode derivative; use detach()")
+
+    def is_tracing(self) -> bool:
+        """Whether this thread's ops are recorded, as by make_fx or torch.jit.trace, or are on fake tensors."""
+        native = self.torch._C
+        modes = (native._TorchDispatchModeKey.PROXY, native._TorchDispatchModeKey.FAKE)
+        return (
+            native._is_tracing()
+            or native._dispatch_tls_is_dispatch_key_included(native.DispatchKey.PreDispatch)
+            or any(native._get_dispatch_mode(mode) is not None for mode in modes)
+        )
+
+    def tracing_test(self) -> Callable[[], object]:
+        """A quick function that is true if `is_tracing` may be, or a tensor may have a tangent."""
+        native, forward = self.torch._C, self.torch.autograd.forward_ad
+        in_jit, modes, overrides = (
+            native._is_tracing,
+            native._len_torch_dispatch_stack,
+            native._len_torch_function_stack,
+        )
+        return lambda: modes() or overrides() or in_jit() or forward._current_level >= 0
 
     def mark_written(self, tensor: Any) -> None:
         """So that autograd notices if it has saved the tensor for a backward pass."""

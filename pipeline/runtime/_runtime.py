@@ -28,8 +28,10 @@ class Library:
         self.last_error = self.functions[f"{name}_last_error"]
         self.last_error.restype = ctypes.c_char_p
         self.bridge = Bridge(folder, self.dtype_names)
+        # Every call asks this. It becomes `Torch.tracing_test` when we first meet PyTorch.
+        self.may_be_traced: Callable[[], object] = _is_torch_loaded
         # Registering the ops with PyTorch sets these two.
-        self.is_tracing: Callable[[], bool] = lambda: False
+        self.is_compiling: Callable[[], bool] = lambda: False
         self.traced: dict[str, Callable[..., Any]] = {}
 
 
@@ -42,6 +44,8 @@ class Unavailable:
 
     def call(self, /, *_arguments: Any, **_keywords: Any) -> NoReturn:
         raise RuntimeError(f"{self.name}: {self._reason}")
+
+    call_or_trace = call
 
 
 class Op:
@@ -67,6 +71,32 @@ class Op:
         """See `Bridge.function`."""
         compiled = self.library.functions[f"{self.library.name}___{self.name}"]
         return self.library.bridge.function(compiled, self, self.parameters, given, returns)
+
+    def call_or_trace(self, arguments: Sequence[Any], stream: Any, like: Any) -> Any:
+        """A tracer would see only that `call` makes an empty tensor, so it is given the registered op."""
+        library = self.library
+        if library.is_compiling() and stream is None:
+            return library.traced[self.name](arguments, like)
+        items = [item for value in (*arguments, like) for item in _items(value)]
+        if any(isinstance(framework_of(item), Torch) for item in items):
+            torch = Torch()
+            if library.may_be_traced is _is_torch_loaded:
+                library.may_be_traced = torch.tracing_test()
+            if torch.is_tracing():
+                if stream is not None:
+                    raise ValueError(f"{self.name}: a call with stream= can't be traced")
+                if self.name not in library.traced:
+                    raise RuntimeError(f"{self.name}: to trace it, first call {library.name}.register_torch_ops()")
+                return library.traced[self.name](arguments, like)
+            self.refuse(torch.refuse_tangent, arguments)
+        return self.call(*arguments, stream, like)
+
+    def refuse(self, refusal: Callable[[Any], None], arguments: Sequence[Any]) -> None:
+        """Shows `refusal` each of PyTorch's tensors in the arguments."""
+        for slot, value in enumerate(arguments[: len(self.arguments)]):
+            for item in _items(value):
+                if isinstance(framework_of(item), Torch):
+                    self.explained(slot, refusal, item)
 
     def explained(self, slot: int, convert: Callable[..., Any], *arguments: Any) -> Any:
         """What `convert` gives. An error names the op and the parameter."""
@@ -142,6 +172,14 @@ def export_own(own: ModuleType, package: dict[str, Any]) -> None:
     # A name in __all__ may be that of a module, which importing it puts in the package.
     package.update({name: getattr(own, name) for name in names if hasattr(own, name)})
     package.update({name: vars(own)[name] for name in _OWN_SPECIAL_NAMES if vars(own).get(name)})
+
+
+def _is_torch_loaded() -> bool:
+    return "torch" in sys.modules
+
+
+def _items(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, (list, tuple)) else [value]
 
 
 def _stream_handle(stream: Any) -> int:

@@ -1,7 +1,9 @@
 """PyTorch's tensors in compiled code, and what torch.compile makes of the ops."""
 
 import re
+import subprocess
 import sys
+import threading
 import weakref
 
 import numpy as np
@@ -28,14 +30,14 @@ def compiled(torch, ops):
     return lambda function, backend="aot_eager": torch.compile(function, fullgraph=True, backend=backend)
 
 
-def test_a_plain_call_runs_none_of_our_python_but_its_function(calling, torch, ops):
+def test_a_plain_call_runs_none_of_our_python_but_its_function_and_the_test_for_tracing(calling, torch, ops):
     x = torch.nn.Parameter(torch.ones(2, 3))
     files = []
     with torch.no_grad():
-        sys.setprofile(lambda frame, event, _: event == "call" and files.append(frame.f_code.co_filename))
+        sys.setprofile(lambda frame, event, _: event == "call" and files.append(frame.f_code))
         result = calling.scale(x, 2.0)
         sys.setprofile(None)
-    assert [name.rpartition("/")[2] for name in files if "/calling/" in name] == ["__init__.py"]
+    assert {code.co_name for code in files if "/calling/" in code.co_filename} == {"scale", "<lambda>"}
     assert result.tolist() == [[2] * 3] * 2
 
 
@@ -121,3 +123,116 @@ def test_the_backward_in_the_docs_gives_right_gradients(calling, torch, ops, com
         x = torch.tensor([1.0, 2.0], requires_grad=True)
         function(x).backward()
         assert x.grad.tolist() == [7, 13]
+
+
+def with_dual(torch, function, x):
+    forward = torch.autograd.forward_ad
+    with forward.dual_level():
+        return forward.unpack_dual(function(forward.make_dual(x, torch.ones_like(x)))).tangent
+
+
+FORWARD_MODES = {
+    "dual": with_dual,
+    "jvp": lambda torch, function, x: torch.func.jvp(function, (x,), (torch.ones_like(x),))[1],
+    "jacfwd": lambda torch, function, x: torch.func.jacfwd(function)(x).sum(1),
+    "jvp of vmap": lambda torch, function, x: torch.func.jvp(torch.vmap(function), (x[None],), (x[None] * 0 + 1,))[1][
+        0
+    ],
+}
+
+
+@pytest.mark.parametrize("mode", FORWARD_MODES)
+def test_a_tangent_is_never_dropped(calling, torch, ops, mode):
+    differentiate = FORWARD_MODES[mode]
+    x = torch.ones(2)
+    calls = [
+        lambda x: calling.scale(x, 2.0),
+        lambda x: ops.scale(x, 2.0),  # it has a backward
+        lambda x: ops.head(x, 2, out_t=torch.float32),
+        lambda x: ops.bump(x.clone(), torch.ones(2)),
+    ]
+    for call in calls:
+        with pytest.raises((ValueError, RuntimeError), match=r"it has a tangent|storage|_unpack_dual"):
+            differentiate(torch, lambda x, call=call: call(x) + x, x)
+    assert differentiate(torch, lambda x: ops.scale(torch.ones(2), 3.0) * x, x).tolist() == [3, 3]
+
+
+def test_a_forward_derivative_of_the_users_own_can_call_the_op(calling, torch, ops):
+    class Tripled(torch.autograd.Function):
+        forward = jvp = staticmethod(lambda _, x: calling.scale(x, 3.0))
+
+    assert with_dual(torch, Tripled.apply, torch.ones(2)).tolist() == [3, 3]
+
+
+def test_torch_funcs_gradient_is_refused_where_there_is_no_backward(torch, ops):
+    with pytest.raises(ValueError, match="head: x: it requires a gradient"):
+        torch.func.grad(lambda x: (ops.head(x, 2, out_t=torch.float32) + x).sum())(torch.ones(2))
+
+
+TRACERS = {
+    "make_fx": "make_fx(model)(x)",
+    "make_fx on fake tensors": "make_fx(model, tracing_mode='fake')(x)",
+    "make_fx before dispatch": "make_fx(model, pre_dispatch=True)(x)",
+    "jit.trace": "torch.jit.trace(model, x, check_trace=False)",
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_tracer_records_a_plain_call(calling, torch, ops, tracer):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def trace(model):
+        return eval(TRACERS[tracer], {"torch": torch, "make_fx": make_fx, "model": model, "x": torch.ones(2)})
+
+    traced = trace(lambda x: calling.bump(calling.scale(x, 2.0), x) + 0)
+    assert traced(torch.tensor([3.0, 4.0])).tolist() == [10, 11]
+    with pytest.raises(ValueError, match="scale: a call with stream= can't be traced"):
+        trace(lambda x: calling.scale(x, 2.0, stream=0))
+
+
+def test_before_the_ops_are_registered_a_tracer_is_refused_and_torch_compile_breaks_its_graph(calling_project, torch):
+    code = f"""
+import calling, pytest, torch
+from torch.fx.experimental.proxy_tensor import make_fx
+model, x = lambda x: calling.scale(x + 1, 2.0), torch.ones(2)
+compiled = torch.compile(model, backend="aot_eager")
+assert [compiled(x).tolist(), compiled(x + 1).tolist()] == [[4, 4], [6, 6]]
+for tracer in {list(TRACERS.values())}:
+    with pytest.raises(RuntimeError, match="first call calling.register_torch_ops"):
+        eval(tracer)
+with torch.device("cpu"), torch.utils.flop_counter.FlopCounterMode(display=False):
+    assert model(x).tolist() == [4, 4]
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=calling_project / "build/emulated", check=True)
+
+
+def test_a_compile_in_one_thread_leaves_a_call_in_another_alone(calling, torch, compiled):
+    results = []
+
+    def backend(graph, inputs):
+        thread = threading.Thread(target=lambda: results.append(calling.scale(np.ones(2, "f"), 2.0)))
+        thread.start()
+        thread.join()
+        return graph
+
+    compiled(lambda x: x + 1, backend)(torch.ones(1))
+    assert [result.tolist() for result in results] == [[2, 2]]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda calling, x: calling.bump(x[:4], x[4:8]),
+        lambda calling, x: calling.bump(x[:4], x[5:].clone()),
+        lambda calling, x: calling.bump(x[1:5].clone(), x[4:8]),
+        lambda calling, x: calling.bump(x, x.clone()),
+    ],
+    ids=["in place", "a clone that aligns", "a written one", "a clone that keeps two arguments apart"],
+)
+def test_the_default_backend_gives_what_eager_does(calling, torch, compiled, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    eager, x = torch.arange(9.0), torch.arange(9.0)
+    want = model(calling, eager)
+    assert compiled(lambda x: model(calling, x), "inductor")(x).tolist() == want.tolist()
+    assert x.tolist() == eager.tolist()

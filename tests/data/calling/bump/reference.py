@@ -1,0 +1,3 @@
+def reference(y, x):
+    y += x[::-1]
+    return y

@@ -36,7 +36,7 @@ def resolve(
 
 
 def _task_for(word: str, tasks: Mapping[str, Task], targets: Mapping[str, str]) -> str | None:
-    if word in tasks or not word:
+    if word in tasks:
         return word
     return targets.get(word) or targets.get(os.path.relpath(word))
 

@@ -39,7 +39,7 @@ def excluded(pyproject: Pyproject, sources: Mapping[str, str]) -> set[str]:
     """Those of the user's own files that hatch's `exclude` names. `sources` is `own_python`'s."""
     build = pyproject.get("tool", {}).get("hatch", {}).get("build", {})
     patterns = build.get("targets", {}).get("wheel", {}).get("exclude", build.get("exclude", []))
-    wheel = {"exclude": patterns, "ignore-vcs": True, "bypass-selection": True}
+    wheel = {"exclude": patterns, "ignore-vcs": True, "include": ["*"]}
     config = {**pyproject, "tool": {"hatch": {"build": {"targets": {"wheel": wheel}}}}}
     with metadata.reading():
         is_excluded = WheelBuilder(os.getcwd(), config=config).config.path_is_excluded

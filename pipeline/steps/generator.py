@@ -16,6 +16,7 @@ from pipeline.store.inputs import Watch
 from pipeline.system import bash, events, files, links
 
 _WORD = re.compile(r"""(["'])([\w./ +-]+)\1|([\w./+-]+)""")
+_VARIABLE = re.compile(r"\$\{?(\w+)")
 _WRITTEN = re.compile(r"""(?:>|\s-o|\btee(?: -a)?)\s*["']?([\w./+-]+)""")
 
 
@@ -39,7 +40,10 @@ def step(workshop: Workshop, generator: Generator) -> Step:
         return Result(read, why_again="" if generator.inputs else "it has no `inputs`, so it always runs")
 
     def ingredients() -> Ingredients:
-        return {"the script": generator.run, "input": inputs()} | architectures(targets)
+        # As digests, since a record is no place for a secret.
+        named = set(_VARIABLE.findall(generator.run)) & os.environ.keys() - {"PWD"}
+        variables = {f"the variable {name}": files.key(os.environ[name]) for name in sorted(named)}
+        return {"the script": generator.run, "input": inputs()} | variables | architectures(targets)
 
     return Step(run, ingredients, outputs=(output,))
 

@@ -6,20 +6,23 @@ _kp_folder=$1
 _kp_newest=
 _kp_killed=143  # by `kill`, which is how a script ends a job that it has done with, such as a server
 _kp_broken_pipe=141  # how the `yes` of `head <(yes)` ends
+_kp_unknown=127
 
 _kp_list_jobs() {
   jobs -p >>"$_kp_folder/jobs.$BASHPID"
-  _kp_newest=${!:-}
 }
 
 # Fails if any of the jobs did, unless with the status $1.
 _kp_wait_for() {
-  local excused=$1 pid status worst=0
+  local excused=$1 pid status worst=0 list=$_kp_folder/jobs.$BASHPID
   for pid in "${@:2}"; do
     status=0
-    builtin wait "$pid" || status=$?
+    builtin wait "$pid" 2>"$list.error" || status=$?
+    # Both ends of a pipeline are listed, and bash knows only the last once it has been waited for.
+    if ((excused && status == _kp_unknown)) && [[ -s $list.error ]]; then continue; fi
+    cat "$list.error" >&2
     ((status == 0 || status == excused)) || worst=$status
-    sed -i "/^$pid\$/d" "$_kp_folder/jobs.$BASHPID"
+    sed -i "/^$pid\$/d" "$list"
   done
   return "$worst"
 }
@@ -48,11 +51,17 @@ _kp_finish() {
 }
 
 # Bash drops a job that a signal has killed from its table, so each is listed as it starts, or at once if it is gone.
+# $! may also be a process substitution, which is no job.
 _kp_list_newest() {
-  _kp_list_jobs
-  if [[ ! -e /proc/$! ]] && ! grep -qx "$!" "$_kp_folder/jobs.$BASHPID"; then
-    builtin wait "$!" || (($? <= 128 || $? == _kp_broken_pipe)) || echo "$!" >>"$_kp_folder/jobs.$BASHPID"
+  local list=$_kp_folder/jobs.$BASHPID
+  touch "$list"
+  jobs -p >"$list.now"
+  if grep -qvxFf "$list" "$list.now"; then
+    cat "$list.now" >>"$list"
+  elif [[ -e /proc/$! ]] || builtin wait "$!" || (($? <= 128 || $? == _kp_broken_pipe)); then
+    return 0
   fi
+  echo "$!" >>"$list"
 }
 
 set -o functrace

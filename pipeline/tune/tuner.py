@@ -84,6 +84,7 @@ class Tuner:
         while self.workloads and (chosen := self._ask(search, size)):
             self._bench.build_ahead(chosen)
             for outcome in jobs.parallel(self._evaluate, chosen):
+                self.outcomes[outcome.candidate] = self.outcomes.pop(outcome.candidate)  # as chosen, not as finished
                 self._tell(search, outcome)
 
     def unchecked(self) -> list[Candidate]:

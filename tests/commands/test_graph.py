@@ -41,7 +41,7 @@ def test_a_group_stands_for_its_subtasks(unbuilt):
 def test_the_graph_marks_the_critical_path(built):
     path = built.doit("graph").output.splitlines()[-1].partition("): ")[2].split(" -> ")
     mermaid, dot = ((built / f"build/graph.{kind}").read_text() for kind in ("mmd", "dot"))
-    assert path[-2:] == ["link", "verify"]
+    assert path[-2:] == ["verify:twice", "link"]
     assert "tune:twice" in path
     assert mermaid.count(":::critical") == len(path)
     assert mermaid.count("==>") == len(path) - 1

@@ -19,7 +19,7 @@ def test_the_report_survives_a_run_with_nothing_to_do(built):
     assert "the default's speed" not in text  # on the emulator that means nothing
     assert "dtype=float16 MODE=0</b> for sm_80, with n=100" in text
     assert "kernels/twice/k.cu:6 <code>if (i < n) out[i] = x[i] + x[i];</code><td>400<td>400" in text
-    assert "ms on the CPU emulator (not a GPU)" in text
+    assert "steps on the CPU emulator (not a GPU)" in text
     assert 'dtype=float16 MODE=0<td class="text">kernel<td>sm_80' in text
 
     (row,) = [line for line in page.splitlines() if ">spills<" in line]

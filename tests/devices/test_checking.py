@@ -17,10 +17,10 @@ def test_a_recorded_time_that_another_timer_does_not_confirm_is_found(gpu):
         function()
         return float(getenv(b"FAKE_MS"))
 
-    # The emulated package has no GPU's winners, so it is the defaults' 4 and 40 ms that the timer sees.
+    # The emulated package has the GPU's winners, so it is their 2 and 20 ms that the timer sees.
     gpu.edit(FILE, '"time_ms": 2.0', '"time_ms": 4.4')
     found = hardware.retimed(gpu, package, place=lambda array: array, timer=timer)
-    assert [(row.recorded_ms, row.measured_ms, row.agrees) for row in found] == [(4.4, 4, True), (20, 40, False)]
+    assert [(row.recorded_ms, row.measured_ms, row.agrees) for row in found] == [(4.4, 2, False), (20, 20, True)]
 
 
 def test_a_part_that_prints_or_ends_otherwise_is_found(tmp_path):

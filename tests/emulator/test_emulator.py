@@ -51,7 +51,7 @@ LAST_BLOCK = """
 def project(new_project):
     project = new_project()
     project.op("bugs", BUGS.encode(), tune=f"params = {{ MODE = {list(range(20))} }}\ntolerate = ['wrong', 'crash']")
-    project.op("features", (ROOT / "tests/data/features.cu").read_bytes())
+    project.op("features", (ROOT / "tests/data/features.cu").read_bytes(), top="aligned = { x = 16, out = 16 }")
     checks = ", ".join(f"{{ n = 128, mode = {mode} }}" for mode in range(FEATURE_MODES))
     project.edit("kernels/features/op.toml", "{ n = 100 }", checks)
     project.edit("kernels/features/op.toml", "Tensor x", "Tensor x, int mode")

@@ -1,4 +1,4 @@
-"""What a GPU may forgive is a warning, and an error under `strict`. Right code that resembles it is neither."""
+"""What a GPU may forgive is an error unless it is excused. Right code that resembles it is no finding."""
 
 import pytest
 
@@ -58,12 +58,12 @@ def project(new_project):
 
 @pytest.fixture(scope="module")
 def lenient(project):
-    return project.library().doit("tune:risky")
+    return project.library("strict = false").doit("tune:risky")
 
 
 @pytest.fixture(scope="module")
 def strict(project):
-    project.library("strict = true").doit("tune:risky")
+    project.library().doit("tune:risky")
     return {row["configuration"]["MODE"]: row for row in project.outcomes("risky")}
 
 
@@ -72,23 +72,34 @@ def warning(run, mode):
     return line
 
 
-def test_without_strict_all_pass(lenient):
-    assert "risky tried 5 on emulator: 5 passed" in lenient
-    assert lenient.output.count("warning: risky") == 2
+def test_without_strict_only_the_hazard_is_excused(lenient):
+    assert "risky tried 5 on emulator: 4 passed" in lenient
+    assert lenient.output.count("warning: risky") == 1
 
 
-def test_a_shuffle_as_a_barrier_is_a_warning(lenient):
+def test_a_shuffle_as_a_barrier_is_then_a_warning(lenient):
     assert "only a shuffle or a vote" in warning(lenient, 1)
     assert "at kernels/risky/k.cu:11" in warning(lenient, 1)
-    assert "strict = true" in warning(lenient, 1)
+    assert warning(lenient, 1).endswith("[shuffle-as-barrier]")
 
 
-def test_unwritten_memory_is_placed_with_its_helpers_caller(lenient):
-    assert "shared 'tile' at kernels/risky/k.cu:2, called from kernels/risky/k.cu:14" in warning(lenient, 2)
-    assert "never written" in warning(lenient, 2)
+def test_unwritten_memory_is_placed_with_its_helpers_caller(strict):
+    assert "shared 'tile' at kernels/risky/k.cu:2, called from kernels/risky/k.cu:14" in strict[2]["cause"]
+    assert "never written" in strict[2]["cause"]
 
 
-@pytest.mark.parametrize(("mode", "status"), [(0, "ok"), (1, "wrong"), (2, "wrong"), (3, "ok"), (4, "ok")])
+def test_a_hazard_fails_the_build_until_it_is_waived_and_is_no_wrong_answer(new_project):
+    project = new_project()
+    source, tune = kernel_file("risky", BODY, HELPER), "params = { MODE = [1] }"
+    error = project.op("risky", source, tune=tune).fails().error("tune:risky")
+    assert "had a hazard" in error
+    assert "wrong answer" not in error
+    project.op("risky", source, top="waive = { lucky-alignment = 'another' }", tune=tune).fails()
+    run = project.op("risky", source, top="waive = { shuffle-as-barrier = 'upstream' }", tune=tune).doit()
+    assert "waived: shuffle-as-barrier in risky: upstream" in run
+
+
+@pytest.mark.parametrize(("mode", "status"), [(0, "ok"), (1, "hazard"), (2, "wrong"), (3, "ok"), (4, "ok")])
 def test_under_strict(strict, mode, status):
     assert strict[mode]["status"] == status, strict[mode]["cause"]
 

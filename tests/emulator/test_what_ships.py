@@ -21,25 +21,28 @@ def candidates_run(project):
 
 def test_a_bug_in_a_later_architectures_code_fails_the_build(project):
     project.library(archs=TWO_ARCHS).op(source=by_arch(DOUBLE, "if (i < n) out[i] = 3 * x[i];"))
-    assert "for sm_90" in project.fails().error("verify")
+    assert "for sm_90" in project.fails().error("verify:twice")
 
 
-def test_the_same_ptx_runs_once(project, tmp_path):
-    project.library(archs=TWO_ARCHS).op(reference=f"2 * x  # {tmp_path}").doit()
-    assert len(candidates_run(project)) == 1
+def test_the_same_ptx_is_held_to_each_architectures_limits(project):
+    launch = "cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 128 << 10);\n"
+    launch += "kernel<<<2, 64, 128 << 10, stream>>>"
+    project.library(archs='["8.0", "8.6"]').op(source=kernel_file("twice", launch=launch))
+    error = project.fails().error("verify:twice")
+    assert "for sm_86" in error
+    assert "[refused-launch]" in error
 
 
 @pytest.mark.parametrize("tune", ["on", "off"])
-def test_an_architecture_that_cannot_run_is_named_and_the_other_is_used(project, tune):
-    project.library(archs=TWO_ARCHS).op(source=by_arch(TEXTURE, DOUBLE))
-    run = project.doit(f"tune={tune}")
-    assert "not verified: twice for sm_80: the emulator can't run the instruction 'tex" in run
-    assert "not verified: twice for sm_90" not in run
+@pytest.mark.parametrize(("name", "sm", "bodies"), [("8.0", 80, (TEXTURE, DOUBLE)), ("9.0", 90, (DOUBLE, TEXTURE))])
+def test_an_architecture_that_cannot_run_fails_the_build_until_it_is_named(project, tune, name, sm, bodies):
+    run = project.library(archs=TWO_ARCHS).op(source=by_arch(*bodies)).fails(f"tune={tune}")
+    assert f"for sm_{sm}, the emulator can't run the instruction 'tex" in run
+    assert f'no_emulator = {{ "{name}" = "<reason>" }}' in run
 
-
-def test_the_build_fails_if_no_architecture_can_run(project):
-    project.library(archs=TWO_ARCHS).op(source=by_arch(TEXTURE, TEXTURE))
-    assert "no_emulator" in project.fails("tune=off").error("verify")
+    run = project.op(source=by_arch(*bodies), top=f"no_emulator = {{ '{name}' = 'a texture' }}").doit(f"tune={tune}")
+    assert f"not verified: twice for sm_{sm}: a texture" in run
+    assert run.output.count("not verified") == 1
 
 
 def test_it_is_the_shared_unit_that_runs(project):
@@ -49,7 +52,7 @@ def test_it_is_the_shared_unit_that_runs(project):
     source = kernel_file("twice", "if (i < n) out[i] = factor(0) * x[i];").replace('#include "op.h"', above)
     source = source.replace("__device__", "__device__ __forceinline__")
     project.op(source=source, dtypes=("float32", "float64"))
-    assert "gave a wrong answer" in project.fails("tune=off").error("verify")
+    assert "gave a wrong answer" in project.fails("tune=off").error("verify:twice")
     project.doit("tune=off", "group=off")
 
 

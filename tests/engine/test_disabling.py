@@ -9,9 +9,10 @@ def test_a_disabled_op_is_skipped_and_its_reason_shows_everywhere(project):
     run = project.doit()
     assert "link" in run.ran
     assert [task for task in run.ran if "broken" in task] == []
-    assert "skipped: codegen:broken, check:broken, compile:broken, tune:broken, dispatch:broken: waits for a fix" in run
+    stages = ("codegen", "check", "compile", "tune", "dispatch", "verify")
+    assert f"skipped: {', '.join(f'{stage}:broken' for stage in stages)}: waits for a fix" in run
     listed = [line for line in project.doit("list", "--all").output.splitlines() if ":broken" in line]
-    assert len(listed) == 5
+    assert len(listed) == len(stages)
     for line in listed:
         assert line.endswith("disabled: waits for a fix")
     assert "ERROR: compile:broken is disabled: waits for a fix" in project.fails("compile:broken")

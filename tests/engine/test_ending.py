@@ -39,6 +39,7 @@ def test_an_output_file_that_cannot_be_opened_is_named(unbuilt):
 
 
 def test_a_generated_file_may_have_any_name(unbuilt):
-    unbuilt.library("""[[generators]]\nname = 'g'\nrun = "touch $KP_OUT/$'caf\\\\xe9.h'"\n""").doit("codegen:g")
+    unbuilt.library("""[[generators]]\nname = 'g'\nrun = "touch $KP_OUT/$'caf\\\\xe9.h'"\n""")
+    unbuilt.edit("kernels/library.toml", "run =", "inputs = ['*.toml']\nrun =").doit("codegen:g")
     assert os.listdir(bytes(unbuilt / "build/gen/g")) == [b"caf\xe9.h"]
     assert unbuilt.doit("codegen:g").ran == set()

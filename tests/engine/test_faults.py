@@ -140,7 +140,7 @@ def test_a_second_run_waits_and_then_finishes(project):
             assert "waiting for another doit" in second.stdout.readline()
             assert "entries" in project.doit("cache-stats")  # looking takes no lock
             project.write("kernels/go", "")
-            assert "nothing to do" in second.stdout.read()
+            assert "ok: 1 run, 3 up to date" in second.stdout.read()  # the generator, which has no `inputs`
         first.stdout.read()
     assert first.returncode == 0
     assert second.returncode == 0

@@ -11,9 +11,9 @@ from tests.support.projects import FILL, NVCC
 
 def test_one_command_builds_everything_and_then_nothing(small):
     first = small.doit()
-    chain = {f"{kind}:twice" for kind in ("codegen", "check", "compile", "tune", "dispatch")}
+    chain = {f"{kind}:twice" for kind in ("codegen", "check", "compile", "tune", "dispatch", "verify")}
     plain = {"codegen:table", "compile:table", "compile:src/fill.cu", "compile:src/uses.cu"}
-    assert first.ran == chain | plain | {"_device", "link", "verify"}
+    assert first.ran == chain | plain | {"_device", "link"}
     assert small.package().twice(np.float32([1, 2])).tolist() == [2, 4]
 
     again = small.doit("debug=1")
@@ -37,7 +37,7 @@ def test_only_what_a_change_reaches_is_rebuilt(small):
     small.doit()
 
     small.edit("kernels/twice/reference.py", "2 * x", "x + x")
-    assert small.doit().ran == {"tune:twice", "dispatch:twice", "verify"}
+    assert small.doit().ran == {"tune:twice", "verify:twice", "link"}
 
     before = (small / "kernels/twice/two.h").stat()
     small.edit("kernels/twice/two.h", "2", "3")
@@ -58,7 +58,7 @@ def test_flags_and_the_toolchain_count(project, tmp_path):
 def test_list_info_forget_and_clean_tell_the_truth(small):
     def statuses():
         rows = re.findall(r"^(\w) (\S+)", small.doit("list", "--all", "--status").output, re.M)
-        return {name for status, name in rows if status == "R" and (":" in name or name in ("link", "verify"))}
+        return {name for status, name in rows if status == "R" and (":" in name or name == "link")}
 
     assert "not built yet" in small.fails("info", "codegen:twice")
     assert not (small / "build").exists()
@@ -67,7 +67,7 @@ def test_list_info_forget_and_clean_tell_the_truth(small):
     assert "up-to-date" in small.doit("info", "link")
 
     small.edit("kernels/src/fill.cu", "1.0f", "2.0f")
-    assert statuses() == {"compile:src/fill.cu", "tune:twice", "dispatch:twice", "link", "verify"}
+    assert statuses() == {"compile:src/fill.cu", "tune:twice", "dispatch:twice", "verify:twice", "link"}
     assert "kernels/src/fill.cu changed" in small.fails("info", "compile:src/fill.cu")
     small.doit()
 
@@ -77,7 +77,7 @@ def test_list_info_forget_and_clean_tell_the_truth(small):
     small.doit("clean", "--dry-run")
     assert statuses() == set()
     small.doit("clean", "link")
-    assert statuses() == {"link", "verify"}
+    assert statuses() == {"link"}
     small.doit("clean")
     assert {path.name for path in (small / "build").iterdir()} == {".state"}
     assert (small / "kernels/value.txt").exists()

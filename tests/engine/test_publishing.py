@@ -7,7 +7,7 @@ TEXT = 'extern "C" int demo_f() { return 1; }\n'
 
 
 def generating(project, script):
-    return project.write(OWN, TEXT).library(f"[[generators]]\nname = 'g'\nrun = '{script}'\n")
+    return project.write(OWN, TEXT).library(f"[[generators]]\nname = 'g'\nrun = '{script}'\ninputs = ['*.toml']\n")
 
 
 LINKING_SCRIPTS = {

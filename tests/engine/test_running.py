@@ -77,7 +77,7 @@ def test_users_tasks_and_config_work_beside_ours(project):
     run = project.doit("size")
     assert run.ran == {"compile:src/fill.cu", "link", "size"}
     assert "measured" in run
-    assert project.doit().ran == {"verify"}
+    assert project.doit().ran == set()
     project.doit("forget", "size")
     assert project.doit().ran == {"size"}
 

@@ -27,6 +27,7 @@ def test_the_library_is_a_target(project):
         (["compile:twise"], "did you mean 'compile:twice'?"),
         (["compile:lib/*"], "'compile:lib/*' matches no task"),
         (["compile", "-n", "4"], "doit's own options go first"),
+        ([""], "is empty"),
         (["info", "nope"], "'nope' is not a task"),
         (["clean", "x*"], "matches no task"),
         (["arch=9.0"], "unknown setting 'arch'; did you mean 'archs'?"),
@@ -48,6 +49,6 @@ def test_only_never_touches_the_library(project):
     project.edit("kernels/twice/k.cu", "2 * x[i]", "x[i] + x[i]")
     run = project.doit("only=dtype:float64")
     assert "tried 1 on emulator" in run
-    assert "skipped: link, verify: with only=dtype:float64, the library would be partial" in run
+    assert "skipped: link: with only=dtype:float64, the library would be partial" in run
     assert project.contents() == whole
     assert "would be partial" in project.fails("link", "only=dtype:float64")

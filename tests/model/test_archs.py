@@ -53,6 +53,13 @@ def test_an_op_keeps_the_targets_that_it_names(wanted, kept):
 
 
 @pytest.mark.parametrize(
+    ("library", "kept"), [("12.1a", "sm_121a"), ("12.0 12.1", "sm_120f sm_121f"), ("10.0a 11.0", "")]
+)
+def test_an_op_for_a_family_is_built_for_its_members(library, kept):
+    assert archs.names(archs.narrow(archs.parse(library), "12.0f")) == kept
+
+
+@pytest.mark.parametrize(
     ("sm", "target"), [(75, "None"), (89, "sm_86"), (90, "sm_90a"), (103, "sm_100f"), (110, "compute_80")]
 )
 def test_a_gpu_takes_the_closest_code(sm, target):

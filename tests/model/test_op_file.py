@@ -46,6 +46,11 @@ def project(unbuilt, monkeypatch):
         (OP, "checks", "may_alias = [['x', 'x']]\nchecks", "may_alias[0]: name one tensor that the op writes"),
         (OP, "checks", "may_alias = [['out']]\nchecks", "may_alias[0]: name one tensor that the op writes"),
         (OP, "checks", "may_alias = ['out', 'x']\nchecks", "may_alias[0]: Expected `array`"),
+        (OP, "checks", "waive = { race = 'r' }\nchecks", "waive: race is a fault"),
+        (OP, "checks", "waive = { lucky-alignmnt = 'r' }\nchecks", "did you mean 'lucky-alignment'?"),
+        (OP, "checks", "waive = { lucky-alignment = ' ' }\nchecks", "lucky-alignment needs a reason"),
+        (OP, "checks", "no_emulator = { hoper = 'r' }\nchecks", "no_emulator: unknown architecture"),
+        (OP, "n = 100", f"n = {2**31}", "x has 2^31 elements or more"),
         (OP, "k.cu", "missing.cu", "kernels/twice/missing.cu does not exist"),
     ],
 )

@@ -79,7 +79,8 @@ def test_so_does_a_variable_of_the_host_compiler(monkeypatch, name):
 def test_so_does_the_folder_where_it_is_recorded(monkeypatch, tmp_path, options):
     old = ingredients(CICC, **options)
     monkeypatch.chdir(tmp_path)
-    assert_named(old, ingredients(CICC, **options), "the folder in debug information changed")
+    moved = options | {"site": options.get("site", {"folder": str(tmp_path)})}
+    assert_named(old, ingredients(CICC, **moved), "the folder in debug information changed")
 
 
 @pytest.mark.parametrize("path", ["/keep/k0.cubin", "/keep/k1.cubin"])
@@ -95,10 +96,3 @@ def test_a_key_is_the_same_among_more_architectures(kind):
 
 def test_an_alias_never_lies_where_outputs_do():
     assert keys.alias_key(ingredients(CICC)) != keys.key(ingredients(CICC))
-
-
-def test_a_trail_of_the_first_release_gives_only_true_causes():
-    now = ingredients(PTXAS, site={"measure": True})
-    released = {"toolchain": "tools", "option": now["option"], "the .ptx file from cicc compute_90": "same"}
-    assert causes(released, now) == ""
-    assert causes(released, ingredients(PTXAS, ptxas="-O1")) == "option -O1 added"

@@ -109,9 +109,13 @@ def test_the_tuning_files_winner_ships_beside_the_default(project, run):
     assert set(re.findall(rb"way-[a-z-]+", library)) == {b"way-by-default", b"way-that-wins"}
 
 
-@pytest.mark.parametrize("note", ["stale:", "dropped:", "unused:", "untuned:", "warning:"])
+@pytest.mark.parametrize("note", ["dropped:", "unused:", "untuned:", "warning:"])
 def test_the_tuning_file_is_taken_without_remark(run, note):
     assert note not in run
+
+
+def test_its_winners_count_as_stale_since_it_has_no_digest_of_todays_kind(run):
+    assert f"stale: {TUNING_FILE} is shipped, but perhaps the kernel changed" in run
 
 
 def test_the_tuning_file_is_left_as_it_was(project, run, tuning_text):

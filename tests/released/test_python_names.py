@@ -64,6 +64,6 @@ def test_the_star_import_gives_the_task_creators_and_nothing_else(unbuilt):
 def test_the_names_of_the_tasks(unbuilt):
     unbuilt.op().sources("[[generators]]\nname = 'table'\nrun = 'true'", fill="")
     listed = unbuilt.doit("list", "--all", "--private", "--quiet").output.split()
-    of_the_op = {"codegen:twice", "check:twice", "compile:twice", "tune:twice", "dispatch:twice"}
+    of_the_op = {"codegen:twice", "check:twice", "compile:twice", "tune:twice", "dispatch:twice", "verify:twice"}
     of_the_rest = {"codegen:table", "compile:table", "compile:src/fill.cu"}
     assert set(listed) == TASKS | COMMANDS | HIDDEN_TASKS | of_the_op | of_the_rest

@@ -76,4 +76,4 @@ def test_a_build_over_it_keeps_the_users_state_and_is_then_up_to_date(old, share
     assert "link" in run.ran
     assert "copy" not in run.ran
     assert "skipped: ignored" in run
-    assert old.doit().ran == set()
+    assert old.doit().ran == {"codegen:kept", "codegen:dropped"}  # they have no `inputs`

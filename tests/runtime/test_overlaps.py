@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def test_a_written_view_is_refused_if_and_only_if_it_has_an_element_twice(callin
 @given(y=views(["float32"]), x=views(["float32", "uint8"]))
 def test_two_views_are_refused_if_and_only_if_numpy_finds_a_shared_byte(calling, y, x):
     has_one_twice = len(set(addresses(y))) < y.size
-    is_the_same = addresses(x) == addresses(y) and x.dtype == y.dtype
+    is_the_same = addresses(x) == addresses(y) and (x.dtype, x.shape) == (y.dtype, y.shape)
     assert bool(refusal(calling, y, x)) == (has_one_twice or (np.shares_memory(y, x) and not is_the_same))
 
 
@@ -60,26 +61,45 @@ MATRIX = np.zeros((1024, 1024), np.float32)
     ("y", "x"),
     [
         (MATRIX, MATRIX),
-        (MATRIX, MATRIX.reshape(-1)),
         (MATRIX[:, ::2], MATRIX[:, 1::2]),
         (MATRIX[:, :100], MATRIX[:, 100:]),
         (MATRIX[:0], MATRIX),
         (MATRIX[0], np.broadcast_to(MATRIX[1], (5, 1024))),
     ],
-    ids=["the same", "flattened", "interleaved", "side by side", "empty", "a broadcast that is read"],
+    ids=["the same", "interleaved", "side by side", "empty", "a broadcast that is read"],
 )
 def test_usual_views_of_one_buffer_are_taken(calling, y, x):
     assert refusal(calling, y, x) == ""
 
 
-@pytest.mark.parametrize("x", [MATRIX[1:], MATRIX.T, MATRIX[::-1], MATRIX[-1, -1:], MATRIX.view(np.uint8)])
+@pytest.mark.parametrize(
+    "x", [MATRIX[1:], MATRIX.reshape(-1), MATRIX.T, MATRIX[::-1], MATRIX[-1, -1:], MATRIX.view(np.uint8)]
+)
 def test_a_partial_overlap_names_both(calling, x):
     assert refusal(calling, MATRIX, x) == "mix: y is written, but it shares memory with x, and is not the same view"
 
 
+def test_the_same_view_is_refused_without_may_alias(calling):
+    y = np.zeros(64, np.float32)
+    y = y[-y.ctypes.data % 16 // 4 :]
+    with pytest.raises(ValueError, match=re.escape('add this to its op.toml: may_alias = [["y", "x"]]')):
+        calling.bump(y, y)
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "cause"),
+    [((2**31 - 1,), (0,), ""), ((2**16, 2**15), (0, 0), "has 2147483648"), ((2,), (4 * 2**31,), "spans 2147483649")],
+)
+def test_a_tensor_that_an_int_cannot_index_is_refused_without_large(calling, shape, strides, cause):
+    x = np.lib.stride_tricks.as_strided(MATRIX, shape, strides)
+    said = refusal(calling, np.zeros(1, np.float32), x)
+    assert cause in said
+    assert said.endswith("large = true") == bool(cause)
+
+
 def test_an_element_of_a_long_list_is_found(calling):
     rows = list(MATRIX)
-    assert refusal(calling, rows[700], rows[0], rows) == ""
+    assert "it is the same view as more[700]" in refusal(calling, rows[700], rows[0], rows)
     assert "shares memory with more[700]" in refusal(calling, rows[700][1:], rows[0], rows)
 
 

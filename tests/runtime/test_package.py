@@ -60,6 +60,7 @@ void Kernels::everything(kp::Tensor<const scalar_t> x, kp::Tensor<double> total,
                          kp::Tensor<index_t> count, cudaStream_t stream) {
   KP_CHECK(eps >= 0, "eps is " + std::to_string(int(eps)));
   KP_CHECK(eps != 7, "stream " + std::to_string(size_t(stream)));
+  KP_CHECK(x.dim() < 3 || x.stride(-3) == x.size(-2) * x.stride(-2), "the rows of x must be evenly spaced");
   double add = eps + extra.value_or(0);
   for (int i = 0; i < pad.size(); ++i) add += pad[i];
   kernel<<<1, eps == 99 ? 4096 : 1, 0, stream>>>(x, total.data(), bias.data(), k, add, y, count.data());
@@ -167,7 +168,7 @@ def test_bfloat16_and_read_only_arrays(demo):
 
 
 def test_any_dlpack_tensor_gets_results_of_its_own_kind(built, demo):
-    device = harness.load(str(built / "build/device/libkp_harness.so"))
+    device = harness.load(str(built / "build/emulator/libkp_harness.so"))
     x = DeviceArray(device, np.dtype(np.float32), contiguous((2,))).upload(np.float32([1, 2]))
     result = demo.twice(x)
     assert type(result) is DeviceArray

@@ -70,6 +70,7 @@ schema = "copy(Tensor x, Tensor? unused=None, int how=0) -> Tensor"
 checks = [{ rows = 1, cols = 4 }]
 shapes = { x = ["...rows", "cols"], unused = ["cols"], out = ["cols"] }
 strided = ["x"]
+may_alias = [["out", "unused"]]
 aligned = { x = 16, unused = 8, out = 256 }
 """
 
@@ -223,8 +224,8 @@ def test_results_are_written_again_whatever_the_winner_has_done(call):
 
 
 def test_a_result_that_lies_over_an_argument_is_work_in_place(call):
-    x = floats(4)
-    assert call("copy", x, None, How.MEMSET_THEN_CHECK, x) == "copy: the winner refuses"
+    out = floats(4)
+    assert call("copy", floats(4), out, How.MEMSET_THEN_CHECK, out) == "copy: the winner refuses"
 
 
 def test_a_winner_that_may_work_unseen_keeps_its_refusal(tuned):

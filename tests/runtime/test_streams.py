@@ -78,9 +78,9 @@ class Exchange(ctypes.Structure):
 
 
 def test_pytorchs_tensors_run_on_the_current_stream_of_their_gpu_with_no_wait(real, journal, torch, monkeypatch):
-    y = torch.ones(2)
+    y, x = torch.ones(2), torch.ones(2)
     with pytest.raises(ValueError, match="must be on a CUDA device"):
-        real.mix(y, y)
+        real.mix(y, x)
     table = real._library.bridge._torch
     pytorchs = Exchange.from_address(table.exchange)
 
@@ -95,7 +95,7 @@ def test_pytorchs_tensors_run_on_the_current_stream_of_their_gpu_with_no_wait(re
 
     stand_in = Exchange(describe=Describe(on_second_gpu), current_stream=CurrentStream(current_stream))
     monkeypatch.setattr(table, "exchange", ctypes.addressof(stand_in))
-    real.mix(y, y)
+    real.mix(y, x)
     assert journal() == ["context on 1", "run on 71"]
 
 

@@ -108,3 +108,5 @@ def test_a_generator_with_inputs_also_runs_for_a_file_that_its_script_names(proj
     assert project.doit("codegen").ran == set()
     assert "kernels/gen.sh changed" in project.edit("kernels/gen.sh", "int a", "int b").doit("codegen")
     assert (project / "build/gen/table/table.cu").read_text() == "int b = 1;\n"
+    project.edit("kernels/library.toml", "gen.sh", "gen.sh ${MODE:-}").doit("codegen", env={"MODE": "one"})
+    assert "the variable MODE changed" in project.doit("codegen", env={"MODE": "two"})

@@ -12,7 +12,7 @@ from tests.support.projects import kernel_file
 LAUNCH = 'if (n) throw std::runtime_error("ran " + std::to_string(MODE)); kernel<<<1, 1>>>'
 DL_CUDA = 2
 DL_FLOAT = 2
-ADDRESS = 256  # aligned, and never read
+ADDRESSES = (256, 1 << 40)  # aligned, apart, and never read
 
 # A tensor's device number says which GPU it is on.
 A100, A30, OTHER_AMPERE, RTX, HOPPER, FUTURE, OLD = range(7)
@@ -58,8 +58,9 @@ def pick(new_project):
     library = project.package("lib")._library
 
     def call(device, n, bits=32):
-        tensor = DLTensor(ADDRESS, DL_CUDA, device, 1, DL_FLOAT, bits, 1, (ctypes.c_int64 * 1)(n))
-        library.functions.demo_twice(ctypes.byref(tensor), ctypes.byref(tensor), None)
+        shape = (ctypes.c_int64 * 1)(n)
+        x, out = (DLTensor(address, DL_CUDA, device, 1, DL_FLOAT, bits, 1, shape) for address in ADDRESSES)
+        library.functions.demo_twice(ctypes.byref(x), ctypes.byref(out), None)
         return library.last_error().decode().removeprefix("twice: ")
 
     return call

@@ -27,10 +27,11 @@ def test_a_background_jobs_failure_is_the_scripts(script):
     assert (raised.value.status, raised.value.cmd[-1]) == (3, script)
 
 
-def test_so_is_its_death():
+@pytest.mark.parametrize(("job", "status"), [("sh -c 'kill -9 $$'", 128 + 9), ("nosuch", 127)])
+def test_so_is_its_death_or_a_missing_program(job, status):
     with pytest.raises(CommandError) as raised:
-        bash.run(f"sh -c 'kill -9 $$' & true & {SETTLED}; wait")
-    assert raised.value.status == 128 + 9
+        bash.run(f"{job} & true & {SETTLED}; wait")
+    assert raised.value.status == status
 
 
 @pytest.mark.parametrize(
@@ -38,6 +39,9 @@ def test_so_is_its_death():
     [
         f"true & true & {SETTLED}; wait; wait",
         "false & wait $! || true; wait",
+        "true | cat & wait $!",
+        "false | cat & wait $! || true",
+        "sleep 60 | sleep 60 & kill %1; wait",
         "false & wait -n || true; wait",
         "false & wait || true",
         "sleep 60 & kill $!; wait",

@@ -22,7 +22,7 @@ def tuned(dtype, block, sizes=(10,)):
     variant = {"dtype": dtype}
     workloads = [Workload({"n": n, "dims": (1, 2)}, absent=("bias",)) for n in sizes]
     winners = [Winner(GPU, Candidate(variant, {"BLOCK": block}), workload, SM, 0.5, 2.0) for workload in workloads]
-    return Tuned(variant, Conditions("code", "space", "13.0.88", "13.0", "tokens"), winners)
+    return Tuned(variant, Conditions("space", "13.0.88", "13.0", "tokens"), winners)
 
 
 @pytest.fixture
@@ -80,13 +80,8 @@ def test_hidden_files_are_no_tuning_files(tmp_path):
 
 @pytest.mark.parametrize(
     ("recorded", "now", "changes"),
-    [
-        ("tokens", {"code": "commented"}, []),
-        ("tokens", {"compiled_from": "edited"}, ["the kernel"]),
-        ("", {"code": "commented"}, ["the kernel"]),
-        ("", {"compiled_from": "edited"}, []),
-    ],
+    [("tokens", {}, []), ("tokens", {"compiled_from": "edited"}, ["the kernel"]), ("", {}, ["perhaps the kernel"])],
 )
-def test_the_older_digest_decides_only_where_the_newer_is_missing(recorded, now, changes):
+def test_winners_are_stale_unless_their_digest_is_todays(recorded, now, changes):
     conditions = tuned("float16", 32).conditions
     assert replace(conditions, compiled_from=recorded).changes(replace(conditions, **now)) == changes

@@ -84,7 +84,6 @@ def test_a_restriction_holds_for_each_element_of_a_list(project):
         schema = "mark(Tensor(a!)[] xs) -> ()"
         source = "k.cu"
         checks = [{ n = [4, 8] }, { n = [4, 3] }]
-        tolerance = { atol = 5 }
         shapes = { xs = ["n"] }
         variants = { dtype = ["float32"] }
         tune = { params = { V = [4, 1] }, restrictions = ["n % V == 0"], default = [{ V = 4 }, { V = 1 }] }
@@ -95,7 +94,9 @@ def test_a_restriction_holds_for_each_element_of_a_list(project):
         void Kernels::mark(kp::Tensors<float> xs, cudaStream_t) { first<<<1, 1>>>(xs[0].data()); }
         """
     project.write("kernels/mark/op.toml", table).write("kernels/mark/k.cu", source)
-    project.write("kernels/mark/reference.py", "def reference(xs):\n    xs[0][0] = 2\n").doit("tune=off")
+    reference = "def reference(xs):\n    xs[0][0] = 1\n"
+    reference += "def compare(got, want, arguments):\n    return got['xs'][0][0] in (1, 4)\n"
+    project.write("kernels/mark/reference.py", reference).doit("tune=off")
     package = project.package()
     for sizes, vector in [((4, 8, 12), 4), ((4, 8, 13), 1)]:
         tensors = [np.zeros(size, np.float32) for size in sizes]

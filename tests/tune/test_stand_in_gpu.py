@@ -100,7 +100,7 @@ def test_after_a_change_a_gpu_retunes_and_without_one_the_winners_are_stale(gpu)
     gpu.edit("kernels/bump/k.cu", '"30"', '"1"')
     assert f"stale: {FILE} is shipped, but the kernel changed" in gpu.doit(env=without)
     gpu.edit("kernels/bump/k.cu", "+= 1;", "+= 1 + (MODE == 2);")
-    assert "shipped candidate dtype=float32 MODE=2 gave a wrong answer" in gpu.fails(env=without).error("verify")
+    assert "shipped candidate dtype=float32 MODE=2 gave a wrong answer" in gpu.fails(env=without).error("verify:bump")
     gpu.edit("kernels/bump/op.toml", "2, 3]", "3]")
     assert "dropped: dtype=float32 MODE=2" in gpu.doit(env=without)
     assert (gpu / FILE).read_text() == recorded

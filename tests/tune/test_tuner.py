@@ -103,7 +103,7 @@ def test_a_broken_reference_shows_the_users_own_frames(run):
     assert "gave out as float64 [99], but its shape is [100]" in run.error("tune:bad_shape")
 
 
-def test_the_emulators_winner_goes_only_into_the_emulated_package(project):
+def test_the_emulated_package_has_the_default_that_ships_and_not_the_one_with_least_work(project):
     body = (
         "for (volatile int spin = 0; spin < SPIN; spin = spin + 1); if (i < n) out[i] = 2 * x[i] + (SPIN == 0) * 1e-6f;"
     )
@@ -112,7 +112,7 @@ def test_the_emulators_winner_goes_only_into_the_emulated_package(project):
     assert "untuned: twice ships its defaults, since no GPU has tuned it" in run
     assert "candidates:" in run
     assert "-Wl,-Bsymbolic" in run  # only workers link candidates
-    assert project.package().twice(np.float32([0]))[0] == np.float32(1e-6)
+    assert project.package().twice(np.float32([0]))[0] == 0
     shipped = json.loads((project / "build/dispatch/twice/shipped.json").read_text())
     assert [choice["candidate"]["params"] for choice in shipped] == [{"SPIN": 20000}]
     assert not (project / "kernels/twice/tuning").exists()
@@ -125,7 +125,9 @@ def test_the_emulators_winner_goes_only_into_the_emulated_package(project):
 def test_tune_off_still_verifies_what_ships_on_each_architecture(project):
     tune = f"{MODES}\nrestrictions = ['(MODE == 1) == (sm >= 90)']"
     project.library(archs="'8.0 9.0'").op(source=kernel_file("twice", WRONG_IN_MODE_1), tune=tune)
-    assert "shipped candidate dtype=float32 MODE=1 gave a wrong answer" in project.fails("tune=off").error("verify")
+    assert "shipped candidate dtype=float32 MODE=1 gave a wrong answer" in project.fails("tune=off").error(
+        "verify:twice"
+    )
 
 
 def test_an_op_that_cannot_be_emulated_is_compiled_and_shown_as_not_verified(project):
@@ -136,7 +138,21 @@ def test_an_op_that_cannot_be_emulated_is_compiled_and_shown_as_not_verified(pro
     assert "kernels/twice/k.cu:5" in error
 
     run = project.op(source=source, top="no_emulator = 'uses a texture'").doit()
-    assert "not verified: twice: uses a texture" in run
+    assert "not verified: twice for sm_80: uses a texture" in run
     assert b"demo_twice" in (project / "build/lib/demo/libdemo.so").read_bytes()
     with pytest.raises(RuntimeError, match="uses a texture"):
         project.package().twice(np.float32([1]))
+
+
+def test_with_no_gpu_the_same_candidates_are_tried_whatever_the_jobs_and_the_cache(project, tmp_path):
+    body = f"for (volatile int spin = 0; spin < (A - 9) * (A - 9); spin = spin + 1); {DOUBLE}"
+    tune = f"params = {{ A = {list(range(24))} }}\nbudget = 14"
+    logs = []
+    for jobs, comment in (("1", "first"), ("3", "second"), ("2", "second")):
+        project.op(source=kernel_file("twice", body), tune=tune, reference=f"2 * x  # {tmp_path} {comment}")
+        project.doit("forget", "tune")
+        project.doit("-n", jobs, "tune")
+        logs.append(project.outcomes("twice"))
+    assert logs[0] == logs[1] == logs[2]
+    assert len(logs[0]) == 14
+    assert {(one["unit"], one["name"].split()[0]) for one in logs[0][0]["measurements"]} == {("counted steps", "work")}

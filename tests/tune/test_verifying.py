@@ -1,4 +1,4 @@
-"""What release 0.1.0 let pass is a warning with its cure, and an error under `strict`."""
+"""A wrong answer fails the build with its cure, whatever `strict` says."""
 
 import pytest
 
@@ -53,6 +53,10 @@ IN_TURN = """
   """
 
 
+IN_PLACE = "may_alias = [['out', 'x']]"
+TWO_STEPS = "if (i < n) out[i] = x[i], out[i] += 2 * x[i], out[i] -= x[i];"
+
+
 def timed_at(n):
     return f"workloads = [{{ n = {n} }}]"
 
@@ -74,71 +78,79 @@ def add_dubious_ops(project):
         "tall", f"i += blockIdx.y * 64; {DOUBLE}", launch="kernel<<<dim3(1, (n + 63) / 64), 64, 0, stream>>>"
     )
     project.op("tall", tall_grid, tune=timed_at(64 * 65536))
-    project.op("narrow", HUGE_KERNEL.format(name="narrow", index="int"), tune=timed_at(HUGE))
+    project.op("narrow", HUGE_KERNEL.format(name="narrow", index="int"), top="large = true", tune=timed_at(HUGE))
+    project.op("grown", HUGE_KERNEL.format(name="grown", index="int"), top="large = true")
+    project.op("in_place", kernel_file("in_place", TWO_STEPS), top=IN_PLACE)
 
 
 FINDINGS = {
-    "tiny": ["It meets only a fixed atol of 1e-05", "declare tolerance.out = { atol ="],
-    "all_nan": ["checks[0] can tell nothing", "NaN for all of out", "inputs()"],
+    "tiny": ["[wrong-result]", "declare tolerance.out = { atol ="],
+    "all_nan": ["checks[0] can tell nothing", "NaN for all of out", "inputs()", "[useless-check]"],
     "vector": ["x as a view at an odd offset", "misaligned", "KP_CHECK", "aligned = { x = 16 }"],
     "even_stride": ["x with an odd row stride", "KP_CHECK", "aligned = { x = 16 }"],
     "one_leading": ["...rows as the dimensions [2, 3]", "KP_CHECK"],
     "collapsing": ["x with leading strides that don't collapse", "KP_CHECK"],
     "tall": ["with the timed workload n=4194304", "65535"],
     "narrow": [f"with the timed workload n={HUGE}", "block (33554432, 0, 0)", "kernels/narrow/k.cu:5"],
+    "grown": ["[illegal-address]", "kernels/grown/k.cu:5", "take `large` out"],
+    "in_place": ["out as the same view as x", "[wrong-result]", "take the pair out of `may_alias`"],
 }
 
 
 @pytest.fixture(scope="module")
 def dubious(new_project):
-    project = new_project()
+    project = new_project().library("strict = false")
     add_dubious_ops(project)
-    return project
-
-
-@pytest.fixture(scope="module")
-def warnings(dubious):
-    output = dubious.library().doit().output
-    return [text.partition("(an error with strict = true)")[0] for text in output.split("warning: ")[1:]]
+    return project.fails("--continue")
 
 
 @pytest.mark.parametrize("op", FINDINGS)
-def test_it_builds_with_a_warning(warnings, op):
-    (warning,) = [text for text in warnings if text.startswith((f"{op} ", f"kernels/{op}/"))]
+def test_it_is_an_error(dubious, op):
+    task = "verify" if op == "all_nan" else "tune"
+    error = dubious.error(f"{task}:{op}")
     for part in FINDINGS[op]:
-        assert part in warning
+        assert part in error
+    assert op == "all_nan" or f"doit replay {op} only=dtype:float32" in error
 
 
-@pytest.fixture(scope="module")
-def strict_run(dubious):
-    return dubious.library("strict = true").fails("--continue")
+def test_so_is_a_check_that_zeros_would_pass(project):
+    error = project.op(top="tolerance = { atol = 100 }").fails().error("verify:twice")
+    assert "checks[0] can tell nothing for dtype=float32: zeros would meet" in error
+    assert not (project / "build/lib").exists()
 
 
-@pytest.mark.parametrize("op", [op for op in FINDINGS if op != "all_nan"])
-def test_under_strict_it_is_an_error(strict_run, op):
-    for part in [*FINDINGS[op], f"doit replay {op} only=dtype:float32"]:
-        assert part in strict_run.error(f"tune:{op}")
-
-
-def test_so_is_a_check_that_tells_nothing(project):
-    project.library("strict = true").op(top="tolerance = { atol = 100 }")
-    assert "checks[0] can tell nothing for dtype=float32: zeros would meet" in project.fails().error("verify")
-
-
-def test_the_cures_and_right_kernels_pass_under_strict(project):
-    project.library("strict = true")
+def test_the_cures_and_right_kernels_pass(project):
     project.op("refusing", kernel_file("refusing", FOUR_AT_A_TIME, launch=IF_ALIGNED))
     project.op("ruled_out", kernel_file("ruled_out", FOUR_AT_A_TIME), top="aligned = { x = 16 }")
-    project.op("wide", HUGE_KERNEL.format(name="wide", index="size_t"), tune=timed_at(HUGE))
+    project.op("wide", HUGE_KERNEL.format(name="wide", index="size_t"), top="large = true", tune=timed_at(HUGE))
     project.op("in_turn", kernel_file("in_turn", IN_TURN + DOUBLE), tune=timed_at(1 << 20))
     project.op("empty").edit("kernels/empty/op.toml", "checks = [", "checks = [{ n = 0 }, ")
+    project.op("in_place", top=IN_PLACE)
     assert "warning" not in project.doit()
 
 
-def test_a_check_that_fits_no_variant_is_reported(project):
+def test_a_check_that_fits_no_variant_is_an_error(project):
     project.op().edit("kernels/twice/op.toml", "checks = [", 'checks = [{ n = 5, dtype = "bf16" }, ')
-    assert "warning: kernels/twice/op.toml: checks[0]" in project.doit("codegen")
-    assert "checks[0]" in project.library("strict = true").fails("codegen")
+    assert "kernels/twice/op.toml: checks[0] can tell nothing" in project.fails("codegen")
+
+
+def test_a_gap_is_a_warning_until_it_is_waived(project):
+    loose = "tolerance = { rtol = 0.2 }"
+    assert "[loose-tolerance]" in project.op(top=loose).doit().output.partition("warning: ")[2]
+    run = project.op(top=f"{loose}\nwaive = {{ loose-tolerance = 'it is an estimate' }}").doit()
+    assert "warning" not in run
+    assert "waived: loose-tolerance in twice: it is an estimate" in run
+
+
+def test_a_library_that_a_new_check_rejects_is_removed_and_a_good_one_stays(project):
+    project.op(source=kernel_file("twice", "if (i < n && i < 100) out[i] = 2 * x[i];")).doit()
+    good = project.contents()
+    project.edit("kernels/twice/k.cu", "2 * x", "3 * x").fails()
+    assert project.contents() == good
+
+    project.edit("kernels/twice/k.cu", "3 * x", "2 * x").edit("kernels/twice/op.toml", "n = 100", "n = 101").fails()
+    assert not (project / "build/lib/demo").exists()
+    assert not (project / "build/emulated/demo").exists()
 
 
 def test_a_failure_shows_what_was_printed_how_the_errors_lie_and_how_to_replay_it(project):
@@ -152,4 +164,4 @@ def test_a_failure_shows_what_was_printed_how_the_errors_lie_and_how_to_replay_i
 
 def test_the_reference_of_an_op_that_cannot_be_emulated_is_still_run(project):
     project.op(top="no_emulator = 'needs a GPU'", reference="x[1:]")
-    assert "it gave out as float64 [99], but its shape is [100]" in project.fails().error("verify")
+    assert "it gave out as float64 [99], but its shape is [100]" in project.fails().error("verify:twice")

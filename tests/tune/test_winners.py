@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.stand_in import FILE, winners
+from tests.support.stand_in import winners
 
 OP = "kernels/bump/op.toml"
 SOURCE = "kernels/bump/k.cu"
@@ -16,38 +16,36 @@ def skip_work(project, when):
 
 def test_a_candidate_that_differs_on_a_timed_workload_cannot_win(gpu):
     skip_work(gpu, "MODE == 2 && x.numel() > 100")
-    run = gpu.doit()
-    assert "warning: bump dtype=float32 MODE=2: with n=1000, x[999] is 0.0, but the default gives 1.0" in run
-    assert winners(gpu) == [(10, 1), (1000, 3)]
-
-    (gpu / FILE).unlink()
-    error = gpu.library("strict = true").fails().error("tune:bump")
-    assert "MODE=2 gave a wrong answer on Fake A100" in error
+    error = gpu.fails().error("tune:bump")
+    assert "MODE=2 gave a wrong answer on Fake A100: with n=1000, x[999] is 0.0, but the default gives 1.0" in error
     assert "the last element" in error
+
+    gpu.edit(OP, "[tune]", "[tune]\ntolerate = ['wrong']").doit()
+    assert winners(gpu) == [(10, 1), (1000, 3)]
 
 
 def test_a_recorded_winner_is_compared_where_it_won(gpu):
     gpu.doit("tune")
     skip_work(gpu, "MODE == 2 && x.numel() > 100")
-    assert "warning: bump dtype=float32 MODE=2: with n=1000, x[999] is 0.0" in gpu.doit("tune=off")
-    error = gpu.library("strict = true").fails("tune=off").error("verify")
+    error = gpu.fails("tune=off").error("verify:bump")
     assert "shipped candidate dtype=float32 MODE=2 gave a wrong answer" in error
+    assert "with n=1000, x[999] is 0.0" in error
 
 
 def test_the_default_is_held_against_the_reference_there(gpu):
     skip_work(gpu, "x.numel() > 100")
-    assert "warning: bump dtype=float32 MODE=0: with n=1000, x[999] is 0.0, but the reference gives 1.0" in gpu.doit()
-    assert "MODE=0 gave a wrong answer" in gpu.library("strict = true").fails()
+    error = gpu.fails().error("tune:bump")
+    assert "MODE=0 gave a wrong answer on Fake A100: with n=1000, x[999] is 0.0, but the reference gives 1.0" in error
 
 
 def test_other_rounding_is_no_difference(gpu):
-    gpu.library("strict = true").edit(SOURCE, "+= 1;", "+= 1 + MODE * 1e-6f;")
+    gpu.edit(SOURCE, "+= 1;", "+= 1 + MODE * 1e-6f;")
     gpu.doit()
     assert winners(gpu) == [(10, 1), (1000, 2)]
 
 
 def test_compare_judges_the_timed_results_too(gpu):
-    gpu.library("strict = true").edit(SOURCE, "+= 1;", "+= 1 + MODE;")
+    gpu.edit(SOURCE, "+= 1;", "+= 1 + MODE;")
     skip_work(gpu, "MODE == 2 && x.numel() > 100")
     any_rise = "def compare(got, want, arguments):\n    assert (got['x'] > arguments['x']).all(), 'no rise'\n"
     gpu.edit(REFERENCE, "def reference", f"{any_rise}def reference")

@@ -60,6 +60,7 @@ class Imports:
         if top in self._resolved or top in self._own or is_installed(importer):
             return
         self._resolved.add(top)
+        self.lookups.add_package(top)
         loaded = getattr_static(sys.modules.get(top), "__spec__", None)
         # What is built into Python wins over any file.
         if not isinstance(loaded, ModuleSpec) or loaded.origin in ("built-in", "frozen"):

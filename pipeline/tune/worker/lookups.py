@@ -3,7 +3,10 @@
 import ast
 import os
 import re
+import sys
 from collections.abc import Iterable
+from functools import cache
+from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
@@ -14,6 +17,9 @@ from pipeline.system.files import ABSENT
 from pipeline.tune.worker.importable import SUFFIXES, is_installed
 
 _FILE_NAME = re.compile(r"[\w./-]*\w\.[A-Za-z]\w*")
+# Every reference has these. Leaving them out lets machines share their results.
+_OURS = ("numpy", "ml_dtypes")
+_distributions = cache(metadata.packages_distributions)
 
 
 class Lookups:
@@ -60,6 +66,14 @@ class Lookups:
             for path in {name, str(folder / name), *(path for path in beside if path.endswith(f"/{name}"))}:
                 if not is_installed(path):
                     self.add_file(path)
+
+    def add_package(self, name: str) -> None:
+        """An installed package counts by its list of files, which has their digests."""
+        if name in sys.stdlib_module_names or name in _OURS:
+            return
+        for distribution in _distributions().get(name, ()):
+            listed = metadata.files(distribution) or ()
+            self._read |= {self._from_root(str(path.locate())) for path in listed if path.match("*.dist-info/RECORD")}
 
     def add_search(self, name: str, folders: Iterable[str]) -> None:
         """Goes through the folders as Python does, up to the first that has the module."""

@@ -95,7 +95,7 @@ def test_a_scalar_may_come_in_any_type_that_holds_it(make, name, given, value):
 
 def test_a_shape_beyond_any_machine_is_a_lack_of_memory(make):
     with pytest.raises(MemoryError):
-        make(RIGHT, OP.replace("n = 3", f"n = {2**62}"))
+        make(RIGHT, "large = true\n" + OP.replace("n = 3", f"n = {2**62}"))
 
 
 def test_a_reference_keeps_its_working_folder_and_we_keep_ours(make, unbuilt):

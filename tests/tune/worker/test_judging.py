@@ -1,4 +1,4 @@
-"""Which answers pass, which fail, and which pass with a warning."""
+"""Which answers pass, and which fail."""
 
 import re
 
@@ -7,7 +7,7 @@ import pytest
 
 from pipeline import PipelineError
 from pipeline.devices.outcome import Failure
-from pipeline.tune.worker import judging, placing
+from pipeline.tune.worker import comparing, judging, placing
 from tests.support.trials import unary
 
 FLOATS = ["float64", "float32", "float16", "bfloat16"]
@@ -22,10 +22,10 @@ def verdict(trial, **answers):
     """What is said against these answers, once they are rounded to their dtypes."""
     got = {name: np.asarray(answer).astype(placing.dtype_of(trial, name)) for name, answer in answers.items()}
     try:
-        hazards = judging.judge(trial, got)
+        judging.judge(trial, got)
     except Failure as failure:
         return f"error: {failure.cause}"
-    return "".join(f"warning: {hazard.message}" for hazard in hazards)
+    return ""
 
 
 def right(trial, name="out"):
@@ -61,11 +61,9 @@ def test_float8_may_be_one_step_off_but_not_two(first_trial, dtype, scale):
     assert not verdict(trial, out=(bits - was_rounded_up).view(dtype))
 
 
-def test_what_only_the_old_default_lets_pass_is_a_warning_and_the_rest_an_error(first_trial):
+def test_small_results_are_held_to_their_own_scale(first_trial):
     trial = first_trial(unary("bfloat16"), scaled_by(1e-3))
-    assert "It meets only a fixed atol of 0.016" in verdict(trial, out=0 * right(trial))
-    assert verdict(trial, out=0 * right(trial)).startswith("warning: out[0] is 0.0, but the reference gives")
-    assert verdict(trial, out=right(trial) + 1).startswith("error: out[0] is")
+    assert verdict(trial, out=0 * right(trial)).startswith("error: out[0] is 0.0, but the reference gives")
 
 
 def test_the_huge_values_of_a_mask_do_not_loosen_the_rest(first_trial):
@@ -103,7 +101,7 @@ def test_for_a_result_that_is_all_cancellation_the_suggested_atol_works(first_tr
     x = trial.case().arguments["x"]
     third = np.float32(1 / 3)
     answer = (x + third) - third - x
-    cure = re.search(r"^warning: .* all cancellation, declare (.*)", verdict(trial, out=answer))[1]
+    cure = re.search(r"all cancellation, declare (.*)", verdict(trial, out=answer))[1]
     assert not verdict(first_trial(unary(more=cure), reference), out=answer)
 
 
@@ -191,7 +189,37 @@ def test_a_compare_that_returns_false_does_not_pass_for_consent(first_trial):
     assert verdict(trial, out=right(trial)) == "error: compare() rejects it: it returned False"
 
 
-def test_a_helper_that_happens_to_be_called_compare_is_left_alone(first_trial):
-    trial = first_trial(unary(), "def compare(a, b): return a > b\ndef reference(x): return compare(x, 0) * x")
-    assert not verdict(trial, out=right(trial))
-    assert verdict(trial, out=right(trial) + 1).startswith("error: out[0]")
+def test_a_compare_that_takes_something_else_is_an_error(first_trial):
+    with pytest.raises(PipelineError, match=r"compare\(\) must take \(got, want, arguments\).*rename it"):
+        right(first_trial(unary(), "def compare(a, b): return a > b\ndef reference(x): return compare(x, 0) * x"))
+
+
+VALUE_AND_INDEX = """
+    schema = "f(Tensor x) -> (Tensor value, Tensor index)"
+    checks = [{ n = 10 }]
+    shapes = { x = ["n"], value = ["n"], index = ["n"] }
+    dtypes = { index = "int32" }
+    variants = { dtype = ["float32"] }
+    [tolerance]
+    atol = 1.5
+    """
+
+
+@pytest.mark.parametrize(("own", "passes"), [("", False), ("index = { atol = 1 }", True)])
+def test_an_integer_beside_a_float_takes_only_its_own_atol(first_trial, own, passes):
+    trial = first_trial(VALUE_AND_INDEX + own, "def reference(x): return 100 * x, np.argsort(x)")
+    said = verdict(trial, value=right(trial, "value"), index=right(trial, "index") + 1)
+    assert (said == "") == passes
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64"])
+def test_an_integer_within_its_atol_is_never_taken_for_unwritten(first_trial, dtype):
+    trial = first_trial(
+        unary(dtype, more="tolerance = { atol = 1 }"), "def reference(x): return x % 2 - (x.dtype.kind == 'i')"
+    )
+    want = right(trial)
+    poison = comparing.poison(want, np.dtype(dtype))
+    for step in (0, 1):
+        judging.judge(trial, {"out": (want + step).astype(dtype)}, {"out": poison})
+    with pytest.raises(Failure, match="was never written"):
+        judging.judge(trial, {"out": poison}, {"out": poison})

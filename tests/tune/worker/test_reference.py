@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from pipeline.errors import PipelineError
-from pipeline.store.inputs import Checker, is_settled
+from pipeline.store.inputs import Checker, existing, is_settled
 from tests.support.references import load, write
 
 pytestmark = pytest.mark.usefixtures("root")
@@ -84,3 +86,9 @@ def test_its_own_scratch_files_are_no_inputs():
     assert reference.call("reference") == 1
     assert is_settled(reference.inputs)
     assert Checker().changes(reference.inputs) == []
+
+
+def test_a_package_that_it_imports_is_an_input():
+    inputs = load("import numpy, xxhash\ndef reference(): pass").inputs
+    (record,) = [path for path in existing(inputs) if "site-packages" in path]
+    assert Path(record).match("xxhash-*.dist-info/RECORD")

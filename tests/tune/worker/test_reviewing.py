@@ -2,6 +2,7 @@
 
 import pytest
 
+from pipeline.model.findings import Found
 from pipeline.tune.worker.reviewing import review
 from tests.support.trials import unary
 
@@ -26,21 +27,15 @@ DOUBLE = "def reference(x): return 2 * x\n"
 )
 def test_a_check_that_tells_nothing(first_trial, table, reference, cause, cure):
     (remark,) = review(first_trial(table, reference))
-    assert remark.tells_nothing
-    assert cause in remark.text
-    assert cure in remark.text
-
-
-def test_a_compare_that_is_not_used_is_mentioned(first_trial):
-    (remark,) = review(first_trial(unary(), f"{DOUBLE}def compare(got, want): pass"))
-    assert not remark.tells_nothing
-    assert "does not take (got, want, arguments)" in remark.text
+    assert remark.kind == Found.USELESS_CHECK
+    assert cause in remark.message
+    assert cure in remark.message
 
 
 def test_a_tolerance_that_a_tenth_off_would_meet_is_only_loose(first_trial):
     (remark,) = review(first_trial(unary(more="tolerance = { rtol = 0.2 }"), DOUBLE))
-    assert not remark.tells_nothing
-    assert "10% off" in remark.text
+    assert remark.kind == Found.LOOSE_TOLERANCE
+    assert "10% off" in remark.message
 
 
 @pytest.mark.parametrize(

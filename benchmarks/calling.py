@@ -1,7 +1,7 @@
 """What a call from PyTorch costs before its kernel, beside `torch.mul`.
 
 The tensors are empty and on the CPU, so the checks and the result's allocation run, and no kernel does. Choosing and
-entering a candidate is timed apart, with a method that does nothing.
+entering a candidate is timed apart, with a method that does nothing for one element.
 """
 
 import importlib
@@ -25,14 +25,16 @@ REAL_OPS = ("rms_norm", "transpose")  # the second's result is shaped like no ar
 IDLE = """\
 schema = "{name}(Tensor x, int a, int b, int c) -> Tensor"
 source = "k.cu"
-checks = [{{ n = 0, a = {last}, b = {last}, c = {last} }}]
+checks = [{{ n = 2, a = {last}, b = {last}, c = {last} }}]
 shapes = {{ x = ["n"], out = ["n"] }}
 variants = {{ dtype = ["float32"], a = {values}, b = {values}, c = {values} }}
 exclude = [{{ when = "a + b + c < 3 * {last}", reason = "it is not called" }}]
 """
 IDLE_METHOD = """\
 #include "op.h"
-void Kernels::{name}(kp::Tensor<const float> x, kp::Tensor<float> out, cudaStream_t stream) {{}}
+void Kernels::{name}(kp::Tensor<const float> x, kp::Tensor<float> out, cudaStream_t stream) {{
+  if (x.numel() > 1) cudaMemcpyAsync(out.data(), x.data(), sizeof(float) * x.numel(), cudaMemcpyDefault, stream);
+}}
 """
 VALUES_PER_AXIS = {"few": 2, "many": 16}
 

@@ -20,7 +20,8 @@ TIMEOUT = 15
 # After a fault the pipeline compiles again with these, to name the line. If it had them already, that is a cache hit.
 WITH_LINES = ["-lineinfo", "-g"]
 
-RUN_TIME_CAUSES = [DESCRIPTIONS[status] for status in ("wrong", "crash", "timeout", "refused")] + ["is wrong in"]
+RUN_TIME_CAUSES = [DESCRIPTIONS[status] for status in ("wrong", "hazard", "crash", "timeout", "refused")]
+IN_THE_PACKAGE = "is wrong in the finished package"
 COMPILING_TASKS = ("codegen", "check", "compile", "dispatch", "link")
 
 
@@ -74,6 +75,8 @@ def verdict_of(status, output):
     error = re.search(r"^error: (?P<task>\w+)\S* (?P<cause>.*)", output, re.MULTILINE)
     if not error:
         raise UnclearFailure(output)
+    if IN_THE_PACKAGE in error["cause"]:
+        return Verdict(Fate.CAUGHT, error["cause"])
     if error["task"] in COMPILING_TASKS or DESCRIPTIONS["compile"] in error["cause"]:
         return Verdict(Fate.UNCOMPILED, error["cause"])
     if "the emulator can't run" in error["cause"]:

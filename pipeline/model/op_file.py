@@ -48,7 +48,7 @@ class OpTable(Table, frozen=True):
     large: bool = False
     disabled: Reason | None = None
     waive: dict[str, str] = {}
-    no_emulator: Reason | dict[str, Reason] = {}
+    no_emulator: Reason | dict[str, Reason | dict[str, Reason]] = {}
     no_race_check: Reason | None = None
     tune: TuneTable = TuneTable()
 
@@ -159,12 +159,16 @@ def _aligned(table: OpTable) -> dict[str, int]:
     return table.aligned
 
 
-def _not_emulated(given: str | dict[str, str], targets: tuple[Target, ...]) -> dict[str, str]:
+def _not_emulated(given: str | dict[str, str | dict[str, str]], targets: tuple[Target, ...]) -> dict[str, str]:
     """It may name an architecture that this build leaves out."""
     if isinstance(given, str):
         return {str(target): given for target in targets}
+    reasons = {}
+    for key, value in given.items():
+        # Without quotes, TOML reads 9.0 as the key 0 in a table 9.
+        reasons |= {key: value} if isinstance(value, str) else {f"{key}.{minor}": value[minor] for minor in value}
     with located("no_emulator"):
-        return {str(target): reason for words, reason in given.items() for target in archs.among(targets, words)}
+        return {str(target): reason for words, reason in reasons.items() for target in archs.among(targets, words)}
 
 
 def _aliases(groups: tuple[tuple[str, ...], ...], parsed: Schema) -> tuple[Alias, ...]:

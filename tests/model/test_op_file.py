@@ -145,3 +145,10 @@ def test_the_ends_of_the_64_bit_range_are_taken(project):
     project.edit(OP, "B = [1, 2]", f"B = [{-(2**63)}, {2**63 - 1}]")
     (op,) = read_library().ops
     assert op.tuning.params["B"] == (-(2**63), 2**63 - 1)
+
+
+@pytest.mark.parametrize("key", ["'9.0'", "9.0", "sm_90a", "Hopper"])
+def test_no_emulator_takes_any_spelling_of_an_architecture(project, key):
+    project.library(archs="'8.0 9.0'").edit(OP, "checks", f"no_emulator = {{ {key} = 'why' }}\nchecks")
+    (op,) = read_library().ops
+    assert op.no_emulator == {"sm_90": "why"}

@@ -17,17 +17,17 @@ MICROSECONDS = 1e6  # in a second
 TIMING_DERIVED_CHECKS = """
 import time
 
-from pipeline.tune.examining import Examination
+from pipeline.verify.candidate_run import CandidateRun
 
 
-def timed_checks(*args, check=Examination._check_derived):
+def timed_checks(*args, check=CandidateRun._check_derived):
     start = time.perf_counter()
     check(*args)
     with open("derived.log", "a") as log:
         print(time.perf_counter() - start, file=log)
 
 
-Examination._check_derived = timed_checks
+CandidateRun._check_derived = timed_checks
 """
 
 

@@ -8,21 +8,20 @@ from pathlib import Path
 
 from harness import CORPUS, JOBS, Ninja, Ours, header, preamble, real_nvcc, row, timed, verdict, write
 
-from pipeline.compiling.builder import Builder, Tools
-from pipeline.compiling.candidates import Candidates
-from pipeline.model.default_candidates import Defaults
-from pipeline.model.flavour import Flavour
+from pipeline.compile.builder import Builder, Tools
+from pipeline.compile.candidates import Candidates
+from pipeline.device.pools import Pools
+from pipeline.model.archs import Backend
 from pipeline.model.library import read_library
 from pipeline.model.op import Candidate
+from pipeline.model.space import Defaults
 from pipeline.project import layout, settings
 from pipeline.project.recipe import Recipe
-from pipeline.store.opening import open_store
+from pipeline.store.setup import open_store
 from pipeline.system import jobs
 from pipeline.system.files import Scratch
 from pipeline.tune import tuner
-from pipeline.tune.batches import Batches
-from pipeline.tune.pools import Pools
-from pipeline.tune.worker.builds import Loadable
+from pipeline.verify.builds import Batches, Loadable
 
 SIZES = list(range(1, 25))
 
@@ -66,7 +65,7 @@ def build_in_batches(nvcc):
     every = [Candidate({"dtype": "float16"}, {"SIZE": size}) for size in SIZES]
     size = tuner.batch_size(len(every), op.tuning.budget, tools.largest_group, int(JOBS))
     with jobs.Jobs(int(JOBS)):
-        batches = Batches(candidates, op.targets[0], Flavour.REAL, Path("libraries"), Pools().builders)
+        batches = Batches(candidates, op.targets[0], Backend.REAL, Path("libraries"), Pools().builders)
         jobs.parallel(batches.build, [every[start : start + size] for start in range(0, len(every), size)])
     assert all(isinstance(batches.results[candidate], Loadable) for candidate in every)
 

@@ -10,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.devices.outcome import DESCRIPTIONS
+from pipeline.device.outcome import DESCRIPTIONS
 
 ROOT = Path(__file__).parents[1]
 KERNELS = ROOT / "kernels"

@@ -10,7 +10,7 @@ from collections import Counter
 from itertools import zip_longest
 from typing import NamedTuple
 
-from pipeline.cxx import lexer
+from pipeline.nvcc import lexer
 
 SOURCES = ("*/*.cu", "*/*.cu.j2", "include/*")
 

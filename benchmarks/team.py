@@ -16,7 +16,7 @@ from harness import CORPUS, Ours, header, real_nvcc, row, verdict, write
 
 from pipeline.cluster.client import Cluster
 from pipeline.nvcc.compiler import Compiler
-from pipeline.nvcc.job import Job
+from pipeline.nvcc.plan import Job
 from pipeline.store.cache import Cache
 from pipeline.store.folder import Folder
 from pipeline.system import process

@@ -28,11 +28,11 @@ import time
 from pipeline.emulator import build
 from pipeline.system.workers import Worker
 from pipeline.tasks import *
-from pipeline.tune import device
+from pipeline.device import discovery
 
 
 def emulated_harness(compiler, args):
-    return device.emulator_harness(compiler, args, list(build.support(compiler, args).objects.values()))
+    return discovery.emulator_harness(compiler, args, list(build.support(compiler, args).objects.values()))
 
 
 def timed_call(worker, *args, call=Worker.call, **options):
@@ -45,8 +45,8 @@ def timed_call(worker, *args, call=Worker.call, **options):
                 print("busy", time.perf_counter() - start, file=log)
 
 
-device.gpu_harness = emulated_harness
-device.signs = lambda: [os.environ["FREE_GPU_DRIVER"]]
+discovery.gpu_harness = emulated_harness
+discovery.signs = lambda: [os.environ["FREE_GPU_DRIVER"]]
 Worker.call = timed_call
 """
 

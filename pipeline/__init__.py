@@ -2,8 +2,8 @@
 
 TYPE_CHECKING = False  # `typing` is too slow to import for kp-nvcc, and checkers go by the name
 if TYPE_CHECKING:
-    from pipeline.engine.disabling import disable
-    from pipeline.engine.scripts import shell
+    from pipeline.engine.action import shell
+    from pipeline.engine.graph import disable
     from pipeline.errors import CompileError, PipelineError
     from pipeline.tune.search import search
 
@@ -13,9 +13,9 @@ __all__ = ["CompileError", "PipelineError", "disable", "search", "shell"]
 _HOMES = {
     "CompileError": "errors",
     "PipelineError": "errors",
-    "disable": "engine.disabling",
+    "disable": "engine.graph",
     "search": "tune.search",
-    "shell": "engine.scripts",
+    "shell": "engine.action",
 }
 
 

@@ -16,8 +16,8 @@ from packaging.requirements import Requirement
 from pipeline.errors import PipelineError
 from pipeline.model import library
 from pipeline.nvcc.toolchain import find_nvcc
+from pipeline.package import metadata, wheel
 from pipeline.project import layout
-from pipeline.publishing import metadata, sdist
 
 __all__ = ["build_sdist", "build_wheel", "get_requires_for_build_wheel"]
 
@@ -51,7 +51,7 @@ def build_wheel(wheel_directory: str, config_settings: _Settings = None, metadat
 
 def build_sdist(sdist_directory: str, config_settings: _Settings = None) -> str:
     with _exit_on_mistake():
-        return sdist.pack(metadata.read(*library.name_and_version()), sdist_directory).name
+        return wheel.pack_sdist(metadata.read(*library.name_and_version()), sdist_directory).name
 
 
 def _cuda_extra() -> list[str]:

@@ -1,4 +1,4 @@
-"""The errors that users see, as `error: ...` with no traceback."""
+"""The errors that users see."""
 
 import shlex
 import signal
@@ -111,3 +111,11 @@ def located(place: object) -> Iterator[None]:
     except PipelineError as error:
         error.args = (f"{place}: {error}",)
         raise
+
+
+class CannotEmulate(PipelineError):
+    """nvcc accepts this code, but the emulator has no way to run it. That says nothing of whether it is right."""
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+        super().__init__(f"the emulator can't run {what}")

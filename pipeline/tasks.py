@@ -9,13 +9,13 @@ which of their files it reads, if any, is found out by running it.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pipeline.engine import loader, looking
-from pipeline.engine.disabling import skipped_task
-from pipeline.engine.looking import only_looks
+from pipeline.engine import loader, queries
+from pipeline.engine.graph import skipped_task
+from pipeline.engine.queries import only_looks
 from pipeline.engine.run import Run
 from pipeline.model.library import Source
-from pipeline.steps import check, codegen, compile, device, dispatch, editor, link, tune, verify, wheel
-from pipeline.steps.generator import step as generator_step
+from pipeline.steps import codegen, compile, package, tune
+from pipeline.steps.codegen import generator_step as generator_step
 from pipeline.steps.step import Step
 from pipeline.store import counters
 
@@ -61,14 +61,14 @@ def task_codegen() -> Iterator[Task]:
 def task__editor() -> Task:
     """Write build/compile_commands.json"""
     run = _run()
-    return run.task("_editor", editor.step(run.workshop), needs=_generators(), after=_for_each_op("codegen"))
+    return run.task("_editor", codegen.editor_step(run.workshop), needs=_generators(), after=_for_each_op("codegen"))
 
 
 def task_check() -> Iterator[Task]:
     """Hold every variant's kernel against its schema"""
     run = _run()
     for op in run.library.ops:
-        step = check.step(run.workshop, op)
+        step = compile.check_step(run.workshop, op)
         yield _subtask("check", op.name, step, needs=[f"codegen:{op.name}"], after=_generators())
     yield from _disabled_ops()
 
@@ -96,7 +96,7 @@ def task_compile() -> Iterator[Task]:
 def task__device() -> Task | None:
     """Find the GPUs, or build the emulator"""
     run = _run()
-    return run.task("_device", device.step(run.workshop)) if _device() else None
+    return run.task("_device", tune.device_step(run.workshop)) if _device() else None
 
 
 def task_tune() -> Iterator[Task]:
@@ -104,7 +104,7 @@ def task_tune() -> Iterator[Task]:
     run = _run()
     for op in run.library.ops:
         needs = ["_device", f"compile:{op.name}", *_plain_objects()]
-        yield _subtask("tune", op.name, tune.step(run.workshop, op), needs)
+        yield _subtask("tune", op.name, tune.tune_step(run.workshop, op), needs)
     yield from _disabled_ops()
 
 
@@ -113,7 +113,7 @@ def task_dispatch() -> Iterator[Task]:
     run = _run()
     for op in run.library.ops:
         needs = ["_device", f"compile:{op.name}", f"tune:{op.name}", *_plain_objects()]
-        yield _subtask("dispatch", op.name, dispatch.step(run.workshop, op), needs)
+        yield _subtask("dispatch", op.name, tune.dispatch_step(run.workshop, op), needs)
     yield from _disabled_ops()
 
 
@@ -123,7 +123,7 @@ def task_verify() -> Iterator[Task]:
     yield {"name": None, "doc": task_verify.__doc__, "task_dep": [] if run.settings.only else ["link"]}
     for op in run.library.ops:
         needs = ["_device", f"compile:{op.name}", f"dispatch:{op.name}", *_plain_objects()]
-        yield _subtask("verify", op.name, verify.step(run.workshop, op), needs)
+        yield _subtask("verify", op.name, package.verify_step(run.workshop, op), needs)
     yield from _disabled_ops()
 
 
@@ -133,7 +133,7 @@ def task_link() -> Task:
     if only := run.settings.only:
         return skipped_task(f"with {only.given}, the library would be partial")
     needs = [*_for_each_op("compile", "dispatch"), *_plain_objects(), *_device()]
-    return run.task("link", link.step(run.workshop), needs, after=_for_each_op("verify"))
+    return run.task("link", package.link_step(run.workshop), needs, after=_for_each_op("verify"))
 
 
 def task_wheel() -> Task:
@@ -142,7 +142,7 @@ def task_wheel() -> Task:
     run.graph.set_aside("wheel")
     if run.settings.only:
         return {"actions": None, "task_dep": ["link"]}
-    return run.task("wheel", wheel.step(run.workshop), needs=["link"])
+    return run.task("wheel", package.wheel_step(run.workshop), needs=["link"])
 
 
 # These import their modules only when they are asked for, since some of those are slow to load.
@@ -156,29 +156,29 @@ def task_replay() -> Task:
 
         return replay.write(_run().workshop, words)
 
-    return looking.task_with_words("replay", write) | {"task_dep": [*_device(), *_generators(), *_plain_objects()]}
+    return queries.task_with_words("replay", write) | {"task_dep": [*_device(), *_generators(), *_plain_objects()]}
 
 
 def task_compare() -> Task:
     """Set the shipped kernels beside those of a git revision, in build/compare.md: doit compare REV"""
 
     def write(words: list[str]) -> str:
-        from pipeline.commands import compare
+        from pipeline.commands.compare import command
 
-        return compare.write(_run().workshop, words, _run().command_line)
+        return command.write(_run().workshop, words, _run().command_line)
 
-    return looking.task_with_words("compare", write) | {"task_dep": _all_compiled()}
+    return queries.task_with_words("compare", write) | {"task_dep": _all_compiled()}
 
 
 def task__inventory() -> Task:
     """What `compare` runs in the other revision"""
 
     def write() -> str:
-        from pipeline.commands import inventory
+        from pipeline.commands.compare import snapshot
 
-        return inventory.write(_run().workshop)
+        return snapshot.write(_run().workshop)
 
-    return looking.task("_inventory", write) | {"task_dep": _all_compiled()}
+    return queries.task("_inventory", write) | {"task_dep": _all_compiled()}
 
 
 @only_looks()
@@ -190,7 +190,7 @@ def task_doctor() -> Task:
 
         return doctor.examine(_run())
 
-    return looking.task("doctor", look)
+    return queries.task("doctor", look)
 
 
 @only_looks(uses_graph=True, takes_words=True)
@@ -202,7 +202,7 @@ def task_why() -> Task:
 
         return why.explain(_run().graph, _run().records, words)
 
-    return looking.task_with_words("why", look)
+    return queries.task_with_words("why", look)
 
 
 @only_looks(uses_graph=True)
@@ -214,7 +214,7 @@ def task_graph() -> Task:
 
         return graph.write(_run().graph, _run().records)
 
-    return looking.task("graph", look)
+    return queries.task("graph", look)
 
 
 @only_looks(uses_graph=True)
@@ -226,7 +226,7 @@ def task_report() -> Task:
 
         return report.write(_run().workshop, _run().graph, _run().records)
 
-    return looking.task("report", look)
+    return queries.task("report", look)
 
 
 @only_looks(takes_words=True)
@@ -238,19 +238,19 @@ def task_watch() -> Task:
 
         return watch.watch(words, _run().command_line)
 
-    return looking.task_with_words("watch", look)
+    return queries.task_with_words("watch", look)
 
 
 @only_looks()
 def task_cache_stats() -> Task:
     """Show the cache's size, and its hits and misses by stage and reason"""
-    return looking.task("cache-stats", lambda: counters.describe(_run().store))
+    return queries.task("cache-stats", lambda: counters.describe(_run().store))
 
 
 @only_looks()
 def task_cache_clear() -> Task:
     """Empty the cache"""
-    return looking.task("cache-clear", lambda: counters.clear(_run().store))
+    return queries.task("cache-clear", lambda: counters.clear(_run().store))
 
 
 def _run() -> Run:

@@ -6,8 +6,8 @@ A build calls this for every file, so it does what it can before it imports the 
 import os
 import sys
 
-from pipeline.nvcc import variables, wrappers
-from pipeline.store import repeats
+from pipeline.nvcc import environment
+from pipeline.store import direct_hit
 
 # The compilers that are running above this process. One that leads here again is a wrapper around us.
 _ENTERED = "KP_NVCC_ENTERED"
@@ -20,37 +20,37 @@ def main() -> int:
         words = ["nvcc", *words]
     user_cache = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "kernel-pipeline")
     if not words or words[0].startswith("-"):
-        from pipeline.cli import caching
+        from pipeline.cli import launcher
 
-        return caching.manage(words, user_cache)
+        return launcher.manage(words, user_cache)
 
     entered = [path for path in os.environ.get(_ENTERED, "").split(os.pathsep) if path]
-    key = repeats.key_of(words, _variables())
+    key = direct_hit.key_of(words, _variables())
     root = os.path.expanduser(os.environ.get("KP_CACHE_DIR", "").strip() or user_cache)
-    if not entered and repeats.replay(root, key):
+    if not entered and direct_hit.replay(root, key):
         return 0
 
     named, *args = words
-    found = wrappers.programs(named)
+    found = environment.programs(named)
     if not found and named != "nvcc":
         return _fail(f"the compiler '{named}' is not a program")
-    if found and not wrappers.is_nvcc(found[0]):
+    if found and not environment.is_nvcc(found[0]):
         _become([found[0], *args])
-    nvcc = wrappers.real_nvcc(named, entered)
+    nvcc = environment.real_nvcc(named, entered)
     if not nvcc:
         return _fail("there is no nvcc on PATH, but for those that lead back to kp-nvcc")
     os.environ[_ENTERED] = os.pathsep.join([*entered, os.path.abspath(nvcc)])
     if entered:
         _become([nvcc, *args])
 
-    from pipeline.cli import caching
+    from pipeline.cli import launcher
 
-    return caching.launch(caching.Launch(named, nvcc, args, key), user_cache)
+    return launcher.launch(launcher.Launch(named, nvcc, args, key), user_cache)
 
 
 def _variables() -> dict[str, str]:
     """All that can change what the rest of the cache would do."""
-    names = {"PATH", "PWD", *variables.KEYED, *variables.TOOLS}
+    names = {"PATH", "PWD", *environment.KEYED, *environment.TOOLS}
     return {name: value for name, value in os.environ.items() if name in names or name.startswith("KP_")}
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from pipeline.cluster import stages
 from pipeline.cluster.stages import Identity
 from pipeline.errors import PipelineError, Stopped
-from pipeline.nvcc.job import Finished, Job
+from pipeline.nvcc.plan import Finished, Job
 from pipeline.nvcc.toolchain import Toolchain
 from pipeline.system import events, jobs
 

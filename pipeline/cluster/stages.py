@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline.cluster.sending import deflate, inflate, until_cancelled
+from pipeline.cluster.transfer import deflate, inflate, until_cancelled
 from pipeline.errors import CommandError
-from pipeline.nvcc import toolchain, variables
-from pipeline.nvcc.job import Finished, Job
+from pipeline.nvcc import environment, toolchain
+from pipeline.nvcc.plan import Finished, Job
 from pipeline.nvcc.toolchain import Toolchain
 from pipeline.store.folder import Folder
 from pipeline.system import files, process
@@ -43,7 +43,7 @@ def pack(job: Job, toolkit: str) -> bytes:
     paths = _toolkit_at(toolkit)
     cmd = [paths.portable(word) for word in job.cmd]
     env = {name: paths.portable(value) for name, value in job.env.items() if name != "PATH"}
-    env |= {name: os.environ[name] for name in variables.DEVICE if name in os.environ}
+    env |= {name: os.environ[name] for name in environment.DEVICE if name in os.environ}
     return files.pack(replace(job, cmd=cmd, env=env, reads=deflate(job.reads)))
 
 
@@ -66,7 +66,7 @@ def _run_in(folder: Path, job: Job) -> Finished:
     for path, data in (dict.fromkeys(job.writes, b"") | inflate(job.reads)).items():
         files.write(folder / path, data)
     # The result goes into the client's cache, so only the client's variables may count.
-    unset = [f"--unset={name}" for name in variables.DEVICE if name in os.environ and name not in env]
+    unset = [f"--unset={name}" for name in environment.DEVICE if name in os.environ and name not in env]
     if unset:
         cmd = ["env", *unset, *cmd]
     try:

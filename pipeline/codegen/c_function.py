@@ -13,9 +13,9 @@ from pipeline.codegen.cpp import literal
 from pipeline.model import sizes
 from pipeline.model.argument import Argument, Kind
 from pipeline.model.op import Op
-from pipeline.model.requirements import Requirement
 from pipeline.model.schema import Schema
 from pipeline.model.shapes import ANY
+from pipeline.model.size_rules import Requirement
 from pipeline.model.sizes import OfList, Size
 
 _TYPES = {

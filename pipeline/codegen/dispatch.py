@@ -1,27 +1,56 @@
-"""Each op's C function, with its dispatch table."""
+"""Each op's C function with its dispatch table, and the wrappers that see whether a call has enqueued work."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pipeline.codegen import cpp, keywords
-from pipeline.codegen.render import render
+from pipeline.codegen.renderer import render
 from pipeline.model import archs, sizes
 from pipeline.model.argument import Kind
 from pipeline.model.op import Choice, Op, Variant, Workload, label
-from pipeline.model.requirements import Requirement
-from pipeline.model.size_rules import ANY_SIZE
-from pipeline.model.winner import Route
+from pipeline.model.size_rules import ANY_SIZE, Requirement
+from pipeline.model.winner import DispatchEntry
+
+PREFIX = "kp_watched_"
+
+_STREAM = "cudaStream_t"
+_LAUNCH = ("const void*", "dim3", "dim3", "void**", "size_t", _STREAM)
+
+# The types of each function's parameters. These have an Async form too, which also takes a stream.
+_TRANSFERS = {
+    "cudaMemset": ("void*", "int", "size_t"),
+    "cudaMemset2D": ("void*", "size_t", "int", "size_t", "size_t"),
+    "cudaMemcpy": ("void*", "const void*", "size_t", "cudaMemcpyKind"),
+    "cudaMemcpy2D": ("void*", "size_t", "const void*", "size_t", "size_t", "size_t", "cudaMemcpyKind"),
+    "cudaMemcpyToSymbol": ("const void*", "const void*", "size_t", "size_t", "cudaMemcpyKind"),
+    "cudaMemcpyFromSymbol": ("void*", "const void*", "size_t", "size_t", "cudaMemcpyKind"),
+}
+_TYPES = {
+    "__cudaLaunchKernel": _LAUNCH,  # what <<<...>>> calls since CUDA 13
+    "cudaLaunchKernel": _LAUNCH,
+    "cudaLaunchCooperativeKernel": _LAUNCH,
+    "cudaLaunchKernelExC": ("const cudaLaunchConfig_t*", "const void*", "void**"),
+    **_TRANSFERS,
+    **{f"{function}Async": (*types, _STREAM) for function, types in _TRANSFERS.items()},
+}
+
+# With a default stream for each thread, a function's symbol has one of the last two.
+_SUFFIXES = ("", "_ptsz", "_ptds")
+_TYPES_BY_SYMBOL = {function + suffix: types for function, types in _TYPES.items() for suffix in _SUFFIXES}
+
+# The symbols that we can wrap.
+FUNCTIONS = frozenset(_TYPES_BY_SYMBOL)
 
 
 class _VariantRow(NamedTuple):
     label: str
     numbers: list[int]  # one for each axis
     why_excluded: str | None
-    routes: Sequence[Route]
+    routes: Sequence[DispatchEntry]
 
 
-def source(library: str, op: Op, routes: Sequence[Route], is_watched: bool, emulated_sm: int | None) -> str:
+def source(library: str, op: Op, routes: Sequence[DispatchEntry], is_watched: bool, emulated_sm: int | None) -> str:
     """`is_watched` says that the library sees all that the winners enqueue.
 
     In the emulated package, `emulated_sm` is the architecture whose code the routes lead to.
@@ -59,7 +88,7 @@ def _names_in(conditions: Iterable[Requirement]) -> list[str]:
     return list(dict.fromkeys(name for condition in conditions for name in sizes.names(condition.test)))
 
 
-def _row(op: Op, variant: Variant, why_excluded: str | None, routes: Sequence[Route]) -> _VariantRow:
+def _row(op: Op, variant: Variant, why_excluded: str | None, routes: Sequence[DispatchEntry]) -> _VariantRow:
     numbers = [_axis_number(op, axis, choice) for axis, choice in variant.items()]
     return _VariantRow(label(variant), numbers, why_excluded, routes)
 
@@ -99,3 +128,15 @@ def _sizes(op: Op, workload: Workload) -> list[int]:
 
 def _count(op: Op, dimension: str, workload: Workload) -> int:
     return op.family(dimension).length(workload.values) if dimension in op.per_element else 1
+
+
+class _Wrapper(NamedTuple):
+    name: str
+    function: str
+    types: tuple[str, ...]
+
+
+def wrappers_source(functions: Iterable[str]) -> str:
+    """For just these, since no runtime has all of `FUNCTIONS`."""
+    wrappers = [_Wrapper(PREFIX + function, function, _TYPES_BY_SYMBOL[function]) for function in sorted(functions)]
+    return render("wrappers.cpp", wrappers=wrappers)

@@ -1,7 +1,7 @@
 """What one candidate is compiled from: its op.h, and its source if that is a template."""
 
 from pipeline.codegen import cpp
-from pipeline.codegen.render import render, support
+from pipeline.codegen.renderer import render, support
 from pipeline.model.argument import Kind
 from pipeline.model.dtypes import DTYPES
 from pipeline.model.op import Candidate, Choice, Op

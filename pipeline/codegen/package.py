@@ -1,24 +1,26 @@
-"""What the templates of the Python package need to know of an op."""
+"""The library's C and Python interfaces."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from pipeline.codegen import keywords, torch_schemas
 from pipeline.codegen.keywords import like_keyword
-from pipeline.model import sizes
+from pipeline.codegen.renderer import render, support
+from pipeline.model import names, sizes
+from pipeline.model.archs import Backend
 from pipeline.model.argument import Argument, Kind, Value
 from pipeline.model.dtypes import DTYPES
+from pipeline.model.library import Library
 from pipeline.model.op import DisabledOp, Op
 from pipeline.model.schema import Schema
-from pipeline.model.shapes import ANY
+from pipeline.model.shapes import ANY, Solution
 from pipeline.model.sizes import Size
-from pipeline.model.solving import Solution
 
 _TYPES = {Kind.TENSOR: "_Tensor", Kind.DTYPE: "Any"}  # the others have their kinds' names
 _FIRST_TENSORS_CLASS = "_T"
 
 
-def function(op: Op | DisabledOp, why_unavailable: str | None) -> dict[str, object]:
+def _function_facts(op: Op | DisabledOp, why_unavailable: str | None) -> dict[str, object]:
     schema = op.schema
     axes = [keyword.name for keyword in keywords.dtype_keywords(op)]
     like = like_keyword(schema)
@@ -161,3 +163,66 @@ def _solution(op: Op, solution: Solution) -> dict[str, object]:
 def _expression(op: Op, size: Size) -> str:
     """As runtime/_results.py evaluates it. An argument may be called max or len, so functions are in `kp`."""
     return sizes.text(size, lambda name: f"{name}[_element]" if name in op.per_element else name, module="kp.")
+
+
+def api_headers() -> dict[str, str]:
+    return support("kp_abi.h", "kp_api.h", "kp_arguments.h", "kp_caller.h", "kp_dlpack.h", "kp_lists.h", "kp_watch.h")
+
+
+def shared_sources() -> dict[str, str]:
+    """kp_library.cpp, and the files that it includes."""
+    parts = ("kp_arguments.cpp", "kp_errors.cpp", "kp_overlaps.cpp", "kp_routes.cpp", "kp_tensors.cpp")
+    return support("kp_library.cpp", *parts, "kp_variants.cpp")
+
+
+def bridge_sources() -> dict[str, str]:
+    return support("kp_python.cpp", "kp_python.h", "kp_cpython.h")
+
+
+def library_source(library: Library, flavour: Backend) -> str:
+    unavailable = []
+    for op in _all_ops(library):
+        if why := _unavailable(op, flavour):
+            unavailable.append((op.schema, why))
+    emulated = flavour == Backend.EMULATED
+    return render("library.cpp", name=library.name, emulated=emulated, dtypes=DTYPES, unavailable=unavailable)
+
+
+def package_files(library: Library, flavour: Backend, needs: Mapping[str, str], has_own_init: bool) -> dict[str, str]:
+    """`needs` is for `_loading.load`."""
+    name = library.name
+    ops = _all_ops(library)
+    fixed = support("kp_dlpack.h", *(f"{module}.py" for module in names.SHIPPED_MODULES))
+    dlpack = fixed.pop("kp_dlpack.h")
+    functions = [_function_facts(op, _unavailable(op, flavour)) for op in ops]
+    dtypes = {spelling: (dtype.code, dtype.bits, dtype.lanes) for spelling, dtype in DTYPES.items()}
+    facts = {"name": name, "functions": functions, "has_own_init": has_own_init}
+    emulated = flavour == Backend.EMULATED
+    return {
+        f"{name}.h": render("library.h", name=name, ops=ops, dlpack=dlpack),
+        "__init__.py": render("package.py", emulated=emulated, dtypes=dtypes, needs=needs, **facts),
+        "__init__.pyi": render("package.pyi", **facts),
+        "py.typed": "",
+        f"cmake/{name}Config.cmake": render("Config.cmake", name=name),
+        **fixed,
+    }
+
+
+def version_files(name: str, version: str) -> dict[str, str]:
+    """What a wheel adds to the package. CMake's versions have only numbers."""
+    from packaging.version import Version
+
+    numbers = ".".join(map(str, Version(version).release))
+    return {f"cmake/{name}ConfigVersion.cmake": render("ConfigVersion.cmake", version=numbers)}
+
+
+def _all_ops(library: Library) -> list[Op | DisabledOp]:
+    return sorted([*library.ops, *library.disabled_ops], key=lambda op: op.name)
+
+
+def _unavailable(op: Op | DisabledOp, flavour: Backend) -> str | None:
+    if isinstance(op, DisabledOp):
+        return f"the op is disabled: {op.reason}"
+    if flavour == Backend.EMULATED and op.why_not_emulated:
+        return f"the op can't run on the emulator: {op.why_not_emulated}"
+    return None

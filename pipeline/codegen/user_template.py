@@ -10,11 +10,11 @@ import jinja2
 from jinja2 import nodes
 
 from pipeline.codegen import cpp
-from pipeline.cxx import lexer
 from pipeline.errors import PipelineError
 from pipeline.model.dtypes import DTYPES
 from pipeline.model.library import KERNELS
 from pipeline.model.op import Candidate, Op
+from pipeline.nvcc import lexer
 from pipeline.system import files
 
 # Text inside these becomes a value that the template may inspect, so it gets no marks.

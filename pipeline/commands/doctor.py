@@ -5,7 +5,9 @@ import shutil
 import sys
 from collections.abc import Callable
 
-from pipeline.devices.device import describe
+from pipeline.device import discovery
+from pipeline.device.device import describe
+from pipeline.device.discovery import NoGpu
 from pipeline.engine.run import Run
 from pipeline.errors import PipelineError
 from pipeline.model import archs
@@ -16,8 +18,6 @@ from pipeline.store import counters
 from pipeline.store.folder import Folder
 from pipeline.store.remote import redacted
 from pipeline.system import jobs, process
-from pipeline.tune import device
-from pipeline.tune.probing import NoGpu
 
 _SUBJECT_WIDTH = 16
 _OTHER_TOOLS = ("ld", "objcopy", "nm", "bash")
@@ -68,10 +68,10 @@ def _host_compiler() -> str:
 
 
 def _gpu(compiler: Compiler) -> str:
-    if not device.signs():
+    if not discovery.signs():
         return "none, so kernels run on the CPU emulator; to tune for a GPU, run doit on a machine that has one"
     try:
-        gpus = device.local_gpus(compiler)
+        gpus = discovery.local_gpus(compiler)
     except NoGpu as why:
         raise PipelineError(f"{why}; mend the driver, or set device=emulator") from None
     return f"{describe(gpus)}, with a driver for CUDA {gpus[0].driver}"

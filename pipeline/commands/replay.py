@@ -6,24 +6,23 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.compiling.candidates import Candidates
-from pipeline.devices.device import Device, chosen
+from pipeline.compile.candidates import Candidates
+from pipeline.device.device import Device, chosen
 from pipeline.errors import CompileError, PipelineError, suggestion
 from pipeline.model import space
 from pipeline.model.archs import Target
-from pipeline.model.default_candidates import Defaults
 from pipeline.model.library import Library
 from pipeline.model.op import Candidate, Op, label
+from pipeline.model.space import Defaults
 from pipeline.project import layout
 from pipeline.project.settings import Only
-from pipeline.steps.workshop import Workshop
+from pipeline.steps.context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.system.workers import Worker, WorkerDied, WorkerTimeout
-from pipeline.tune import diagnosing, layouts
-from pipeline.tune.worker import replaying
-from pipeline.tune.worker.builds import Entry
-from pipeline.tune.worker.problem import Trial
-from pipeline.tune.worker.replaying import Plan
+from pipeline.verify import derived, evaluator, replay
+from pipeline.verify.builds import Entry
+from pipeline.verify.replay import Plan
+from pipeline.verify.trial import Trial
 
 # The shell hands its process to Python, which skips the shell's line as a string. A #! line can't hold every path.
 _PROGRAM = """\
@@ -32,13 +31,13 @@ _PROGRAM = """\
 import sys
 
 sys.path[:] = {search_path!r}
-from pipeline.tune.worker import replaying
+from pipeline.verify import replay
 
-sys.exit(replaying.main(__file__))
+sys.exit(replay.main(__file__))
 """
 
 
-def write(workshop: Workshop, words: Sequence[str]) -> str:
+def write(workshop: BuildContext, words: Sequence[str]) -> str:
     op = _named_op(workshop.library, words)
     device, target = _place(op)
     candidate = _candidate(op, target, workshop.settings.only)
@@ -46,18 +45,18 @@ def write(workshop: Workshop, words: Sequence[str]) -> str:
     files.remove(folder)
 
     alone = Candidates(workshop.builder, op, defaults={})
-    batches = diagnosing.batches_with(alone, diagnosing.WITH_LINES, target, device.flavour, folder)
+    batches = evaluator.batches_with(alone, evaluator.WITH_LINES, target, device.flavour, folder)
     batches.build([candidate])
     built = batches.results[candidate]
     if isinstance(built, CompileError):
         raise built
-    files.write(folder / replaying.PLAN, pickle.dumps(_plan(op, candidate, device, target, built.entry)))
+    files.write(folder / replay.PLAN, pickle.dumps(_plan(op, candidate, device, target, built.entry)))
     program = _write_program(folder)
     return "\n".join(
         [
             f"{op.name} {candidate}, for {target} on {device.title}",
             _first_run(op, folder, device),
-            f"wrote {program} and {folder / replaying.ARRAYS}",
+            f"wrote {program} and {folder / replay.ARRAYS}",
         ]
     )
 
@@ -110,8 +109,8 @@ def _candidate(op: Op, target: Target, only: Only | None) -> Candidate:
 def _plan(op: Op, candidate: Candidate, device: Device, target: Target, entry: Entry) -> Plan:
     variant = candidate.variant
     rule = space.size_rule(op, candidate, target.sm)
-    checks = [layouts.Check(workload) for workload in op.calling(op.checks, variant, rule)]
-    checks += [check for check in layouts.derived(op, variant) if rule.allows(op.values(check.workload))]
+    checks = [derived.Check(workload) for workload in op.calling(op.checks, variant, rule)]
+    checks += [check for check in derived.derived_checks(op, variant) if rule.allows(op.values(check.workload))]
     harness = str(layout.harness(device.flavour))
     trials = [Trial(op, variant, check.workload, harness, target.sm, True, check.layout) for check in checks]
     # The emulator can only glimpse these.
@@ -120,7 +119,7 @@ def _plan(op: Op, candidate: Candidate, device: Device, target: Target, entry: E
         for workload in op.calling(op.tuning.workloads, variant, rule)
     ]
     if not device.is_gpu:
-        huge = [check for check in layouts.huge(op, variant) if rule.allows(op.values(check.workload))]
+        huge = [check for check in derived.huge(op, variant) if rule.allows(op.values(check.workload))]
         timed += [Trial(op, variant, check.workload, harness, target.sm, False, check.layout) for check in huge]
     return Plan(entry, trials, timed, device.is_gpu)
 
@@ -139,7 +138,7 @@ def _first_run(op: Op, folder: Path, device: Device) -> str:
     worker = Worker(device.seats[0].environment if device.seats else {})
     timeout = min(jobs.current().timeout, op.tuning.timeout * (len(op.checks) + 1))
     try:
-        return worker.call(replaying.transcript, folder, timeout=timeout)
+        return worker.call(replay.transcript, folder, timeout=timeout)
     except (WorkerDied, WorkerTimeout) as error:
         return str(error)
     finally:

@@ -1,25 +1,174 @@
 """`doit report`: one page with no script and no outside file."""
 
+import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 
-from pipeline.commands import figures, plots
-from pipeline.compiling import kernel_names
+from pipeline.compile import objects
 from pipeline.console import trace
+from pipeline.device.device import Counts, LaunchCounts
 from pipeline.engine.graph import Graph
 from pipeline.engine.records import Records
-from pipeline.model.default_candidates import Defaults
+from pipeline.errors import PipelineError
+from pipeline.model import dtypes
 from pipeline.model.library import Library
-from pipeline.model.op import label
-from pipeline.nvcc.trail import Kernel
+from pipeline.model.op import Op, label
+from pipeline.model.space import Defaults
+from pipeline.model.winner import Winner
+from pipeline.nvcc.compile_log import Kernel
 from pipeline.project import layout
-from pipeline.steps.workshop import Workshop
+from pipeline.steps.context import BuildContext
 from pipeline.system import files, jobs
-from pipeline.tune import counter, shipping
-from pipeline.tune.counter import Profiles
+from pipeline.tune import t4, tuning_file
+from pipeline.unity import kernel_names
+from pipeline.verify import profiles
+from pipeline.verify.profiles import Profiles
+
+_WORST_LINES = 3
+_SECTOR_BYTES = 32
+_WARP_SIZE = 32
+_NOTABLE_SHARE = 0.1  # of a launch's lanes, which one line leaves idle
+_BYTES_PER_MS_IN_GB_PER_S = 1e6
+
+
+class Recorded(NamedTuple):
+    winner: Winner
+    variant: str
+    gigabytes_per_second: float | None
+
+
+class Line(NamedTuple):
+    place: str
+    text: str
+    counts: Counts
+
+
+def recorded(op: Op) -> Iterator[Recorded]:
+    for path in tuning_file.paths(op):
+        for tuned in tuning_file.read(path).matching(op.variants):
+            for winner in tuned.winners:
+                moved = _bytes_moved(op, winner)
+                rate = moved / winner.ms / _BYTES_PER_MS_IN_GB_PER_S if moved and winner.ms > 0 else None
+                yield Recorded(winner, label(tuned.variant), rate)
+
+
+def worst_lines(launch: LaunchCounts) -> list[Line]:
+    """Those that waste the most traffic or else move the most, and then one that leaves many lanes idle."""
+
+    def badness(place: str) -> tuple[int, int]:
+        counts = launch.lines[place]
+        spare_sectors = counts.sectors_fetched - counts.sectors_needed
+        waste = spare_sectors + counts.bank_conflicts + counts.local_bytes // _SECTOR_BYTES
+        return waste, counts.sectors_fetched
+
+    touching = [place for place in sorted(launch.lines) if any(badness(place))]
+    worst = sorted(touching, key=badness, reverse=True)[:_WORST_LINES]
+    idlest = max(sorted(launch.lines), key=lambda place: _idle_lanes(launch.lines[place]))
+    all_lanes = _WARP_SIZE * launch.total.instructions
+    if idlest not in worst and _idle_lanes(launch.lines[idlest]) > _NOTABLE_SHARE * all_lanes:
+        worst.append(idlest)
+    return [Line(place, _text_at(place), launch.lines[place]) for place in worst]
+
+
+def _idle_lanes(counts: Counts) -> int:
+    return _WARP_SIZE * counts.instructions - counts.lanes
+
+
+def _bytes_moved(op: Op, winner: Winner) -> int | None:
+    """If each tensor is read or written once, and one that is changed in place both."""
+    workload, variant = winner.workload, winner.candidate.variant
+    total = 0
+    try:
+        for name in op.tensors(workload):
+            passes = 2 if op.parameter(name).alias else 1
+            total += passes * math.prod(op.shape(name, workload)) * dtypes.DTYPES[op.dtype(name, variant)].bytes
+    except (KeyError, TypeError, ValueError, PipelineError):
+        return None  # it was recorded for other shapes than the op has now
+    return total
+
+
+def _text_at(place: str) -> str:
+    path, _, number = place.rpartition(":")
+    try:
+        return files.read_source(path).split("\n")[int(number) - 1].strip()
+    except (OSError, IndexError, ValueError):
+        return ""  # #line can name any file
+
+
+class Attempt(NamedTuple):
+    x: float  # in the order tried
+    params: str
+    result: t4.Result
+
+
+class Point(NamedTuple):
+    x: float
+    y: float  # on a log scale
+    ms: float
+    params: str
+    is_winner: bool
+    is_default: bool
+
+
+class Plot(NamedTuple):
+    workload: str
+    points: list[Point]
+    low: float
+    high: float
+
+
+class Search(NamedTuple):
+    device: str
+    variant: str
+    tried: int
+    plots: list[Plot]  # one for each workload
+    rejected: list[Attempt]
+
+
+class _Subject(NamedTuple):
+    device: str
+    variant: str
+
+
+def search_plots(op: Op) -> list[Search]:
+    """One for each device and variant."""
+    log = t4.read(layout.tuning(op.name))
+    results: defaultdict[_Subject, list[t4.Result]] = defaultdict(list)
+    for result in log.results:
+        variant = {axis: result.configuration.get(axis) for axis in op.axes}
+        results[_Subject(result.device, label(variant))].append(result)
+    winners: defaultdict[_Subject, list[Winner]] = defaultdict(list)
+    for winner in log.metadata.winners:
+        winners[_Subject(winner.device, label(winner.candidate.variant))].append(winner)
+    return [_search(op, subject, results[subject], winners[subject]) for subject in results]
+
+
+def _search(op: Op, subject: _Subject, results: Sequence[t4.Result], winners: Sequence[Winner]) -> Search:
+    attempts = []
+    for number, result in enumerate(results):
+        params = {name: value for name, value in result.configuration.items() if name not in op.axes}
+        attempts.append(Attempt((number + 0.5) / len(results), label(params), result))
+    names = dict.fromkeys(measurement.name for result in results for measurement in result.measurements)
+    best = {t4.measurement_name(winner.workload): label(winner.candidate.params) for winner in winners}
+    plots = [_plot(attempts, name, best.get(name)) for name in names if t4.WITH in name]
+    rejected = [attempt for attempt in attempts if attempt.result.status != "ok"]
+    return Search(subject.device, subject.variant, len(attempts), plots, rejected)
+
+
+def _plot(attempts: Sequence[Attempt], name: str, winner: str | None) -> Plot:
+    timed = [(attempt, one.value) for attempt in attempts for one in attempt.result.measurements if one.name == name]
+    low = min(ms for _, ms in timed)
+    high = max(ms for _, ms in timed)
+    height = math.log(high / low) or 1
+    points = []
+    for attempt, ms in timed:
+        y = math.log(ms / low) / height
+        points.append(Point(attempt.x, y, ms, attempt.params, attempt.params == winner, attempt.result.default))
+    return Plot(name.partition(t4.WITH)[2], points, low, high)
 
 
 class _KernelRow(NamedTuple):
@@ -27,7 +176,7 @@ class _KernelRow(NamedTuple):
     kernel: Kernel
 
 
-def write(workshop: Workshop, graph: Graph, records: Records) -> str:
+def write(workshop: BuildContext, graph: Graph, records: Records) -> str:
     library = workshop.library
     last = trace.last_build()
     if not last:
@@ -36,7 +185,7 @@ def write(workshop: Workshop, graph: Graph, records: Records) -> str:
     lookups: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for tally in sorted(last.other_data.lookups):
         lookups[tally.kind][tally.outcome] = tally.times
-    searches = {op.name: plots.searches(op) for op in library.ops}
+    searches = {op.name: search_plots(op) for op in library.ops}
     source = Path(__file__).with_name("report.html.j2").read_text()
     page = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
         name=library.name,
@@ -46,22 +195,22 @@ def write(workshop: Workshop, graph: Graph, records: Records) -> str:
         lookups=lookups,
         kernels=_kernels(library, graph, records),
         searches={op: found for op, found in searches.items() if found},
-        recorded={op.name: rows for op in library.ops if (rows := list(figures.recorded(op)))},
+        recorded={op.name: rows for op in library.ops if (rows := list(recorded(op)))},
         profiles=_profiles(workshop),
-        worst_lines=figures.worst_lines,
+        worst_lines=worst_lines,
         label=label,
     )
     files.write(layout.REPORT, files.printable(page))
     return f"wrote {layout.REPORT}"
 
 
-def _profiles(workshop: Workshop) -> dict[str, Profiles]:
+def _profiles(workshop: BuildContext) -> dict[str, Profiles]:
     """Of the ops that have been built."""
     ops = [op for op in workshop.library.ops if layout.shipped(op.name).exists()]
     if ops:
-        counter.prepare(workshop.builder)
+        profiles.prepare(workshop.builder)
     with workshop.scratch.folder() as folder:
-        found = jobs.parallel(lambda op: counter.profiles(workshop.builder, op, shipping.read(op), folder), ops)
+        found = jobs.parallel(lambda op: profiles.profile_all(workshop.builder, op, objects.shipped(op), folder), ops)
     return {op.name: profiles for op, profiles in zip(ops, found, strict=True)}
 
 
@@ -85,6 +234,6 @@ def _candidate_labels(library: Library) -> dict[str, str]:
     for op in library.ops:
         candidates = list(Defaults(op).with_targets())
         if layout.shipped(op.name).exists():
-            candidates += [shipped.candidate for shipped in shipping.read(op)]
+            candidates += [shipped.candidate for shipped in objects.shipped(op)]
         labels |= {candidate.id: str(candidate) for candidate in candidates}
     return labels

@@ -10,7 +10,7 @@ import watchfiles
 from pipeline.errors import PipelineError
 from pipeline.model.library import KERNELS, read_library
 from pipeline.system import events, files, jobs
-from pipeline.system.groups import Group
+from pipeline.system.jobs import Group
 
 _POLL_MS = 200
 _DEBOUNCE_MS = 400

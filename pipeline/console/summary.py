@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from pipeline.devices.outcome import DESCRIPTIONS
+from pipeline.device.outcome import DESCRIPTIONS
 from pipeline.nvcc.plan import KINDS
 from pipeline.system import events
 

@@ -1,11 +1,14 @@
-"""Compiling the emulator's runtime, which takes the place of CUDA's."""
+"""Compiling the emulator's runtime, and the objects that attach a real object to it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.compiling.host_code import toolkit_command
+from pipeline.compile.builder import Builder
+from pipeline.compile.host_code import toolkit_command
+from pipeline.model.archs import Target
 from pipeline.nvcc import host
+from pipeline.nvcc.compile_log import DeviceCode, Ptx
 from pipeline.nvcc.compiler import Built, Compiler
 from pipeline.project import layout
 from pipeline.store.inputs import Inputs, merged
@@ -22,6 +25,27 @@ _FLAGS = (
     "-fno-math-errno",
     "-w",
 )
+
+NOTE_SOURCE = "note.s"
+
+_SIZE_BYTES = 8
+
+# It is data alone, so that no compiler has to start. runtime/api/registry.cpp finds it in the library's notes.
+_NOTE = """\
+.section .note.kp_ptx, "a", %note
+.balign 4
+.long 3, 1f - 0f, 1
+.asciz "KP"
+.balign 4
+0: .incbin "attached"
+1: .balign 4
+.section .note.GNU-stack, "", %progbits
+"""
+
+_STAND_IN = """\
+extern "C" int stand_in_{number}() asm("{symbol}");
+int stand_in_{number}() {{ return kp_emulator_lacks("{symbol}"); }}
+"""
 
 
 class _Part(NamedTuple):
@@ -61,3 +85,45 @@ def support(compiler: Compiler, args: Sequence[str], *_architectures: object) ->
 
     built = dict(zip(_PARTS, jobs.parallel(compile_part, _PARTS), strict=True))
     return Support({name: part.data for name, part in built.items()}, merged(part.inputs for part in built.values()))
+
+
+def ptx_for(code: DeviceCode, target: Target) -> Ptx | None:
+    """The PTX that a GPU would run. A plain source may have been built for other architectures than the op."""
+    exact = [ptx for ptx in code.ptx if (ptx.sm, ptx.suffix) == (target.sm, target.suffix)]
+    older = [ptx for ptx in reversed(code.ptx) if ptx.sm == target.sm or (ptx.sm < target.sm and ptx.suffix != "a")]
+    return next(iter([*exact, *older, *code.ptx]), None)
+
+
+def attachment(builder: Builder, codes: Iterable[DeviceCode], target: Target) -> bytes:
+    """Tells the runtime the PTX behind each fatbin."""
+    return _compile(builder, NOTE_SOURCE, note_files(codes, target))
+
+
+def note_files(codes: Iterable[DeviceCode], target: Target) -> dict[str, bytes]:
+    """`NOTE_SOURCE`, and the data that it includes."""
+    parts = []
+    for code in codes:
+        ptx = ptx_for(code, target)
+        if ptx:
+            registers = "".join(f"{name} {count}\n" for name, count in ptx.registers.items())
+            parts += [code.fatbin, ptx.text, registers.encode()]
+    data = b"".join(len(part).to_bytes(_SIZE_BYTES, "little") + part for part in parts)
+    return {NOTE_SOURCE: _NOTE.encode(), "attached": data}
+
+
+def stand_ins(builder: Builder, symbols: Sequence[str]) -> bytes:
+    """Functions that we lack, such as cuBLAS's. Each says so if it is ever called."""
+    text = 'extern "C" int kp_emulator_lacks(const char*);\n'
+    text += "".join(_STAND_IN.format(number=number, symbol=symbol) for number, symbol in enumerate(symbols))
+    return _compile(builder, "stand_ins.cpp", {"stand_ins.cpp": text.encode()})
+
+
+def _compile(builder: Builder, main: str, contents: dict[str, bytes]) -> bytes:
+    def make(output: Path) -> host.Made:
+        folder = output.parent
+        for name, data in contents.items():
+            files.write(folder / name, data)
+        return host.Made(host.produce([builder.toolchain().cxx, "-fPIC", f"-I{folder}", "-c", folder / main], output))
+
+    key = builder.compiler.key("attachment", builder.recipe.host_compiler_args(), contents)
+    return host.cached(builder.compiler, "emulator", key, make).data

@@ -1,13 +1,14 @@
-"""How an action fails: at once, with a message, and taking the rest of the run with it."""
+"""An action that fails at once and takes the run with it, and `pipeline.shell`, which is one."""
 
+import os
 import traceback
 from typing import Any
 
 from doit.action import BaseAction
 from doit.exceptions import TaskFailed
 
-from pipeline.errors import Stopped, describe
-from pipeline.system import events, jobs
+from pipeline.errors import PipelineError, Stopped, describe
+from pipeline.system import bash, events, jobs
 
 
 class Action(BaseAction):  # type: ignore[misc]
@@ -44,3 +45,28 @@ def _message(error: Exception) -> str:
         return f"this is a bug in kernel-pipeline:\n{trace}"
     events.emit(events.Detail(trace))
     return message
+
+
+def shell(script: str) -> Action:
+    """A doit action that runs a bash script. It fails if any command does, or if a target is left missing."""
+    return _Script(script)
+
+
+class _Script(Action):
+    def __init__(self, script: str) -> None:
+        super().__init__()
+        self.script = script
+
+    def __str__(self) -> str:
+        return self.script
+
+    def perform(self) -> None:
+        events.show(bash.run(self.script))
+        if self._is_last_action():
+            for target in self.task.targets:
+                if not os.path.exists(target):
+                    raise PipelineError(f"the script did not make its target {target}\n  $ {self.script}")
+
+    def _is_last_action(self) -> bool:
+        """It may also be a task's teardown or clean action."""
+        return bool(self.task and self.task.actions) and self.task.actions[-1] is self

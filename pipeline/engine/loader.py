@@ -2,20 +2,24 @@
 
 import gc
 import os
-from collections.abc import Iterator
+import signal
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import FrameType
+from typing import Any, NoReturn
 
 from doit.exceptions import InvalidDodoFile
 
-from pipeline.engine import adapter, ending, looking, selection
+from pipeline.console import terminal
+from pipeline.engine import adapter, queries, selection
 from pipeline.engine.adapter import Command, Task
-from pipeline.engine.backend import Backend
+from pipeline.engine.database import Database
 from pipeline.engine.reporter import Reporter
 from pipeline.engine.run import Run
-from pipeline.errors import PipelineError
-from pipeline.project import layout, reading
-from pipeline.store import opening
+from pipeline.errors import SIGNALLED, PipelineError, describe
+from pipeline.project import layout, overrides
+from pipeline.store import setup
 from pipeline.system import files, jobs, limits
 
 # doit's commands.
@@ -26,12 +30,41 @@ _TAKING_TASKS = ("run", "clean", "forget", "info", "ignore")
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
+@contextmanager
+def errors_in_one_line() -> Iterator[None]:
+    """For what happens outside any task. doit prints a traceback for all but a few kinds of error."""
+    try:
+        yield
+        sys.stdout.flush()  # otherwise a closed pipe is met only at exit, where Python complains of it
+    except BrokenPipeError as error:
+        terminal.give_up(error)
+    except Exception as error:
+        message = describe(error)
+        if message is None:
+            raise
+        raise InvalidDodoFile(message) from None
+
+
+def on_interrupt(announce: Callable[[], None]) -> None:
+    """Nothing needs saving, and children die with us: see `groups.Group`."""
+
+    def die(number: int, _: FrameType | None) -> NoReturn:
+        announce()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        os._exit(SIGNALLED + number)  # the first process of a container survives its own signal
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, die)
+
+
 def attach() -> Run | None:
     """None if no command of doit's is importing us."""
     command = Command.find()
     if not command:
         return None
-    with ending.errors_in_one_line():
+    with errors_in_one_line():
         run = Run(command.variables)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     command.take_over(_Loader(command, run))
@@ -53,18 +86,18 @@ class _Loader:
         self._run = run
         self._graph = run.graph
         self._reporter = Reporter(run.graph, debug=run.settings.debug)
-        ending.on_interrupt(self._reporter.interrupted)
+        on_interrupt(self._reporter.interrupted)
 
     def config(self) -> dict[str, Any]:
         """Ours, below whatever the user's own DOIT_CONFIG sets."""
         users = self._command.users_config()
-        self._command.use_database(Backend(self._run), users)
-        with ending.errors_in_one_line():
+        self._command.use_database(Database(self._run), users)
+        with errors_in_one_line():
             return {"num_process": _default_jobs(), "par_type": "thread", "reporter": self._reporter, **users}
 
     def tasks(self, words: list[str]) -> list[Task]:
         try:
-            with ending.errors_in_one_line():
+            with errors_in_one_line():
                 return self._load(words)
         except BaseException:
             self._run.close()
@@ -72,7 +105,7 @@ class _Loader:
 
     @contextmanager
     def executing(self) -> Iterator[None]:
-        with ending.errors_in_one_line():
+        with errors_in_one_line():
             try:
                 yield
             finally:
@@ -104,21 +137,21 @@ class _Loader:
             raise PipelineError("-n must not be negative")
         run.is_replaying = "replay" in words
         namespace = self._command.namespace
-        needed = looking.needed_names(words, namespace)
+        needed = queries.needed_names(words, namespace)
         if needed is None:
             run.lock(to_build=True)
         else:
             for name in namespace.keys() - needed:
                 del namespace[name]
         run.hold(self._reporter.listening(self._options["outfile"], quiet=not run.is_building))
-        run.hold(opening.in_use(run.store))
+        run.hold(setup.in_use(run.store))
         count = self._options["num_process"] or 1
         run.hold(jobs.Jobs(count, run.settings.command_timeout, keep_going=self._options["continue"]))
 
     def _our_tasks(self) -> list[Task]:
         """Takes our creators out of the namespace, so that doit makes only the user's."""
         namespace = self._command.namespace
-        names = [name for name in namespace if name.startswith("task_") and looking.is_ours(namespace[name])]
+        names = [name for name in namespace if name.startswith("task_") and queries.is_ours(namespace[name])]
         creators = [namespace.pop(name) for name in names]
         creators.sort(key=lambda creator: creator.__code__.co_firstlineno)
         return [task for creator in creators for task in adapter.create_tasks(creator)]
@@ -148,7 +181,7 @@ class _Loader:
         run.sweep()
         run.hold(self._reporter.tracing())
         if self._graph.nodes:
-            self._reporter.note(reading.notes(run.settings, run.library))
+            self._reporter.note(overrides.notes(run.settings, run.library))
         shared = jobs.current()
         if shared.width > shared.count:
             self._options["num_process"] = shared.width

@@ -1,20 +1,69 @@
 """A step as a doit action: it runs when what it was made from has changed, and publishes only whole outputs."""
 
 import os
+import shutil
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from pipeline.engine import adapter, publishing
+from pipeline.engine import adapter
 from pipeline.engine.action import Action
 from pipeline.engine.records import Record, Records, Written
 from pipeline.errors import PipelineError, Stopped
+from pipeline.project import layout
 from pipeline.steps.step import Ingredients, Result, Step
+from pipeline.store.inputs import differences
 from pipeline.system import files
-from pipeline.system.changes import differences
 from pipeline.system.release import own_digest
+
+
+@contextmanager
+def staging_folder() -> Iterator[Path]:
+    """One with no files in it. Each thread reuses its own, since making folders is most of a cache hit's time."""
+    path = layout.TEMPORARY / f"draft-{threading.get_ident()}"
+    try:
+        yield path
+    except BaseException:
+        shutil.rmtree(path, ignore_errors=True)
+        raise
+
+
+def publish(draft: Path, root: str) -> None:
+    """Makes the file or folder `root` match its draft. A file that would not change is left alone."""
+    drafted = {path.removeprefix(f"{draft}/"): path for path in files.below(f"{draft}/{root}")}
+    if not drafted:
+        files.remove(Path(root))
+        return
+    # Otherwise we would replace and remove the files of whoever owns what a link points to.
+    files.remove_all(root)
+    for path in set(files.below(root)) - drafted.keys():
+        remove_output(path)
+    for path, source in drafted.items():
+        _move(source, path)
+
+
+def remove_output(root: str) -> None:
+    """Also removes the folders that this leaves empty."""
+    files.remove(Path(root))
+    with suppress(OSError):
+        for folder in Path(root).parents:
+            if folder == layout.BUILD:
+                break
+            folder.rmdir()
+
+
+def _move(source: str, path: str) -> None:
+    if os.path.isfile(path) and files.digest(path) == files.digest(source):
+        os.unlink(source)
+        return
+    if os.path.isdir(path):
+        shutil.rmtree(path)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    os.replace(source, path)
 
 
 class Surroundings(NamedTuple):
@@ -81,10 +130,10 @@ class Node(Action, adapter.Check):
         # If we are killed, the next run must know that these files are ours, and that they are unfinished.
         if self.record or self.step.workspace:
             self._records.save(Record(self.name, self.owned))
-        with publishing.draft_folder() as draft:
+        with staging_folder() as draft:
             result = self._run(draft)
             for root in self.published:
-                publishing.publish(draft, root)
+                publish(draft, root)
         record = Record(
             task=self.name,
             owned=self.owned,
@@ -101,7 +150,7 @@ class Node(Action, adapter.Check):
         for root in filter(os.path.lexists, self.owned):
             print(f"{self.name} - removing {root}", file=output)
             if not dryrun:
-                publishing.remove_output(root)
+                remove_output(root)
         if not dryrun:
             self._records.drop(self.name)
 
@@ -119,7 +168,7 @@ class Node(Action, adapter.Check):
             for output in (*self.step.outputs, *self.step.optional):
                 files.remove(Path(output))
             for log in self.step.logs:
-                publishing.publish(draft, str(log))
+                publish(draft, str(log))
             raise
 
     def _staleness(self) -> str | None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from pipeline.nvcc import trail
-from pipeline.nvcc.trail import Trail
+from pipeline.nvcc import compile_log
+from pipeline.nvcc.compile_log import CompileLog
 from pipeline.project import layout
 from pipeline.store.cache import Cache, Packed
 from pipeline.store.folder import Entry, Folder, seal, unseal
@@ -65,10 +65,10 @@ class Records:
         files.write(path, seal(path.name, entry | {_RECORD: files.pack(record)}))
         self.by_task[record.task] = record
 
-    def trails(self, task: str) -> dict[str, Trail]:
+    def trails(self, task: str) -> dict[str, CompileLog]:
         """Decoded only on demand, since they are much larger than the record."""
         entry = _read(_path(task).name) or {}
-        return {path: trail.decode(data) for path, data in entry.items() if path != _RECORD}
+        return {path: compile_log.decode(data) for path, data in entry.items() if path != _RECORD}
 
     def forget(self, task: str) -> None:
         if record := self.finished(task):

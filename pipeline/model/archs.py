@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from enum import StrEnum
 
 from msgspec import Struct
 
@@ -212,3 +213,8 @@ def _parse_word(word: str) -> list[Target]:
     raise PipelineError(
         f"unknown architecture '{word}'; write it like 8.6, 9.0a, 12.0+PTX, 120-virtual, sm_90 or Hopper"
     )
+
+
+class Backend(StrEnum):
+    REAL = "real"  # by nvcc, with CUDA's runtime: what users ship
+    EMULATED = "emulated"  # for the CPU, with the emulator's runtime

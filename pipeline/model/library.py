@@ -2,13 +2,14 @@
 
 import glob
 import os
+import re
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import PipelineError, located
-from pipeline.model import archs, toml, versions
+from pipeline.model import archs, toml
 from pipeline.model.archs import Lister, Target
 from pipeline.model.names import check_name
 from pipeline.model.op import DisabledOp, Op
@@ -16,11 +17,27 @@ from pipeline.model.op_file import no_targets, read_op
 from pipeline.model.toml import Table
 from pipeline.system import files
 
+# These go into the wheel's name as they are written. Importing `packaging` for them would add 5 ms to every no-op.
+_USUAL_SPELLING = r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z0-9.]+)?"
+
 KERNELS = Path("kernels")
 FILE = KERNELS / "library.toml"
 NO_VERSION = "0.0.0"
 
 _SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx")
+
+
+def parse_version(text: str) -> str:
+    """Takes any version of PEP 440. An unusual spelling is normalized, as a wheel's name can't hold 1.2-RC1."""
+    if re.fullmatch(_USUAL_SPELLING, text):
+        return text
+
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return str(Version(text))
+    except InvalidVersion:
+        raise PipelineError(f"'{text}' is not like 1.2.0, 1.2.0rc1 or 1.2.0+cu130") from None
 
 
 class Source(Struct, frozen=True):
@@ -121,7 +138,7 @@ def _read_table() -> LibraryTable:
     with located("name"):
         check_name(table.name)
     with located("version"):
-        return replace(table, version=versions.parse(table.version))
+        return replace(table, version=parse_version(table.version))
 
 
 def matches(pattern: str) -> list[str]:

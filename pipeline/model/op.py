@@ -7,15 +7,12 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pipeline.model import families, sizes
+from pipeline.model import shapes, sizes
 from pipeline.model.archs import Target
 from pipeline.model.argument import Argument, Kind, Value
-from pipeline.model.families import Family, declared_name
-from pipeline.model.requirements import Requirement
 from pipeline.model.schema import Schema
-from pipeline.model.shapes import ANY, Shape
-from pipeline.model.size_rules import ANY_SIZE, SizeRule
-from pipeline.model.solving import Solution
+from pipeline.model.shapes import ANY, Family, Shape, Solution, declared_name
+from pipeline.model.size_rules import ANY_SIZE, Requirement, SizeRule
 from pipeline.system import files
 
 Choice = bool | int | float | str  # a value that an axis or a param can take
@@ -233,7 +230,7 @@ class Op(Struct, frozen=True):
     def shape(self, tensor: str, workload: Workload) -> tuple[int, ...]:
         shape = self.shapes.get(declared_name(tensor), Shape(()))
         values = self.values(workload)
-        return tuple(sizes.evaluate(size, values, families.index_in_list(tensor)) for size in shape.sizes)
+        return tuple(sizes.evaluate(size, values, shapes.index_in_list(tensor)) for size in shape.sizes)
 
     def values(self, workload: Workload) -> dict[str, Value]:
         """The workload's, with a tuple for each list of tensors and for each of their dimensions."""
@@ -255,7 +252,7 @@ class Op(Struct, frozen=True):
         if not tensor.is_list:
             return [tensor.name]
         length = self.family(tensor.name).length(workload.values)
-        return [families.element_name(tensor.name, index) for index in range(length)]
+        return [shapes.element_name(tensor.name, index) for index in range(length)]
 
     def tensors(self, workload: Workload) -> list[str]:
         """All that this call has."""

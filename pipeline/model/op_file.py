@@ -1,31 +1,73 @@
 """Reading op.toml."""
 
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import PipelineError, located, require_known
-from pipeline.model import (
-    archs,
-    exclusions,
-    findings,
-    schema,
-    shape_table,
-    tolerances,
-    toml,
-    tune_table,
-    variant_table,
-    workloads,
-)
+from pipeline.errors import PipelineError, located, require_known, suggestion
+from pipeline.model import archs, dtypes, findings, schema, shape_table, toml, tune_table, variant_table, workloads
 from pipeline.model.archs import Target
-from pipeline.model.exclusions import Exclusion, Reason
-from pipeline.model.op import Alias, DisabledOp, Op
+from pipeline.model.op import Alias, DisabledOp, Op, Tolerance
 from pipeline.model.schema import Schema
 from pipeline.model.shape_table import Sizing
 from pipeline.model.toml import Table
 from pipeline.model.tune_table import TuneTable
-from pipeline.model.variant_table import Buckets
+from pipeline.model.variant_table import Buckets, Exclusion, Reason
+
+_BOUNDS = Tolerance.__struct_fields__
 
 MAX_ALIGNMENT = 256  # bytes, which is all that cudaMalloc promises
+
+
+def _tolerance_of_op(table: Mapping[str, object], tensors: Sequence[str]) -> Tolerance:
+    with located("tolerance"):
+        return _tolerance({key: value for key, value in table.items() if not _is_by_name(key, value, tensors)})
+
+
+def _tolerances_by_name(table: Mapping[str, object], tensors: Sequence[str]) -> dict[str, Tolerance]:
+    """By one of the written `tensors`, or by a dtype's usual name."""
+    found = {}
+    for key, value in table.items():
+        if not _is_by_name(key, value, tensors):
+            continue
+        with located(f"tolerance.{key}"):
+            if not isinstance(value, dict):
+                raise PipelineError(f"it must be a table, such as {{ atol = 1e-3 }}, and not {value!r}")
+            name = key if key in tensors else _dtype(key, tensors)
+            if name not in tensors and dtypes.DTYPES[name].is_packed:
+                raise PipelineError("packed numbers are compared exactly; for anything else, define compare()")
+            if name in found:
+                raise PipelineError(f"{name} has a tolerance already, under another spelling")
+            found[name] = _tolerance(value)
+    return found
+
+
+def _is_by_name(key: str, value: object, tensors: Sequence[str]) -> bool:
+    """A tensor may be called atol."""
+    return isinstance(value, dict) or (key not in _BOUNDS and (key in tensors or _is_dtype(key)))
+
+
+def _is_dtype(key: str) -> bool:
+    return key in dtypes.DTYPES or dtypes.is_other_spelling(key)
+
+
+def _dtype(key: str, tensors: Sequence[str]) -> str:
+    if _is_dtype(key):
+        return dtypes.canonical(key)
+    known = [*tensors, *dtypes.DTYPES]
+    raise PipelineError(f"'{key}' is neither a dtype nor a tensor that the op writes{suggestion(key, known)}")
+
+
+def _tolerance(table: Mapping[str, object]) -> Tolerance:
+    bounds = {}
+    for key, value in table.items():
+        if key not in _BOUNDS:
+            raise PipelineError(f"unknown key '{key}'{suggestion(key, _BOUNDS)}")
+        if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value) or value < 0:
+            raise PipelineError(f"{key} must be a number, 0 or more, and not {value!r}")
+        bounds[key] = float(value)
+    return Tolerance(**bounds)
 
 
 class OpTable(Table, frozen=True):
@@ -70,9 +112,9 @@ def read_op(path: Path, library_targets: tuple[Target, ...]) -> Op | DisabledOp:
         op = build(table, parsed, path.parent, targets)
         workloads.validate(op)
     if op.tuning.size_names:
-        from pipeline.model import default_candidates  # most runs with nothing to do can spare it
+        from pipeline.model import space  # most runs with nothing to do can spare it
 
-        default_candidates.validate(op)
+        space.validate_defaults(op)
     return op
 
 
@@ -91,9 +133,9 @@ def build(table: OpTable, parsed: Schema, folder: Path, targets: tuple[Target, .
     axes = variant_table.axes(table.variants, parsed, sizing.known)
     tensor_dtypes = variant_table.tensor_dtypes(table.dtypes, parsed, axes)
     variants = variant_table.every_variant(axes)
-    excluded = exclusions.excluded(variants, axes, parsed, table.exclude)
+    excluded = variant_table.excluded(variants, axes, parsed, table.exclude)
     written = [parameter.name for parameter in parsed.parameters if parameter.is_written]
-    tolerance = tolerances.of_op(table.tolerance, written)
+    tolerance = _tolerance_of_op(table.tolerance, written)
     reader = workloads.Reader(parsed, sizing, axes)
     return Op(
         schema=parsed,
@@ -116,7 +158,7 @@ def build(table: OpTable, parsed: Schema, folder: Path, targets: tuple[Target, .
         checks=reader.read("checks", table.checks),
         rtol=tolerance.rtol,
         atol=tolerance.atol,
-        tolerances=tolerances.by_name(table.tolerance, written),
+        tolerances=_tolerances_by_name(table.tolerance, written),
         aligned=_aligned(table),
         may_alias=_aliases(table.may_alias, parsed),
         large=table.large,
@@ -163,7 +205,7 @@ def _not_emulated(given: str | dict[str, str | dict[str, str]], targets: tuple[T
     """It may name an architecture that this build leaves out."""
     if isinstance(given, str):
         return {str(target): given for target in targets}
-    reasons = {}
+    reasons: dict[str, str] = {}
     for key, value in given.items():
         # Without quotes, TOML reads 9.0 as the key 0 in a table 9.
         reasons |= {key: value} if isinstance(value, str) else {f"{key}.{minor}": value[minor] for minor in value}

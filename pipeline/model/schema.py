@@ -5,15 +5,27 @@ Tuning files hold a digest of that text, so the way that a construct is printed 
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import PipelineError, suggestion
-from pipeline.model import defaults, names
-from pipeline.model.argument import KINDS, Argument, Kind
-from pipeline.model.scanner import NAME, Scanner
+from pipeline.model import dtypes, names, toml
+from pipeline.model.argument import KINDS, Argument, Kind, Scalar, Value
+
+NAME = r"[A-Za-z_]\w*"
+STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+
+_INT = r"-?(?:0[xX][0-9a-fA-F]+\b|\d+(?![.\deE]))"
+_FLOAT = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|-?inf\b"
+_ESCAPE = re.compile(r"\\([0-7]{3}|.)")
+_ESCAPED = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "t": "\t", "v": "\v", "\\": "\\", "'": "'", '"': '"'}
+_OCTAL = 8
+_ASCII_END = 128
+# op.toml has none of these names, since NumPy disagrees with some. A schema is PyTorch's, so it may.
+_TORCH_DTYPES = {"float": "float32", "int": "int32", "long": "int64", "short": "int16", "complex": "complex64"}
+_WITH_LIST_DEFAULTS = ("int", "SymInt", "float", "bool", "ScalarType")
 
 _ANNOTATION = r"\([^()]*\)"
 _LONGEST_FIXED_LIST = 999
@@ -30,6 +42,88 @@ _INSTEAD = {
     "Any": "give it a type",
     "__torch__": "in place of a custom class, pass the tensors and numbers that it holds",
 }
+
+
+class Scanner:
+    def __init__(self, text: str) -> None:
+        # Outside strings, its only white space is single spaces.
+        self.text = re.sub(rf"({STRING})|\s+", lambda found: found[1] or " ", text.strip())
+        self.start = 0  # of the last token that was looked at
+        self._end = 0  # of the last token that was taken
+
+    def take(self, pattern: str) -> str | None:
+        """The next token, if it matches. It may be empty, as for `$`."""
+        self.start = self._end
+        if self.text.startswith(" ", self.start):
+            self.start += 1
+        match = re.compile(pattern).match(self.text, self.start)
+        if not match:
+            return None
+        self._end = match.end()
+        return match[0]
+
+    def expect(self, pattern: str, what: str) -> str:
+        found = self.take(pattern)
+        if found is None:
+            self.fail(f"expected {what}")
+        return found
+
+    def fail(self, cause: str, at: int | None = None) -> NoReturn:
+        caret = " " * (self.start if at is None else at) + "^"
+        raise PipelineError(f"{cause}\n  {self.text}\n  {caret}")
+
+
+def read_default(scanner: Scanner, argument: Argument) -> Value:
+    """What follows the `=`."""
+    if argument.optional and scanner.take(r"None\b"):
+        return None
+    if argument.is_tensor:
+        scanner.fail("a tensor's default can only be None, for a Tensor?")
+    if not argument.is_list:
+        return _scalar(scanner, argument.kind)
+    if argument.optional or argument.element not in _WITH_LIST_DEFAULTS:
+        scanner.fail(f"the default of a list of this type can only be None, for a {argument.type}?")
+    if scanner.take(r"\["):
+        return _items(scanner, argument)
+    if argument.length is None:
+        scanner.fail("expected a list")
+    return (_scalar(scanner, argument.kind),) * argument.length
+
+
+def _items(scanner: Scanner, argument: Argument) -> tuple[Scalar, ...]:
+    start = scanner.start
+    items: list[Scalar] = []
+    while not scanner.take(r"\]"):
+        if items:
+            scanner.expect(",", "',' or ']'")
+        items.append(_scalar(scanner, argument.kind))
+    if items and argument.length not in (None, len(items)):
+        scanner.fail(f"expected {argument.length} items, or none", at=start)
+    return tuple(items)
+
+
+def _scalar(scanner: Scanner, kind: Kind) -> Scalar:
+    if kind == Kind.FLOAT:
+        return float(scanner.expect(_FLOAT, "a number"))
+    if kind == Kind.BOOL:
+        return scanner.expect(r"(?:True|False)\b", "True or False") == "True"
+    if kind == Kind.STR:
+        quoted = scanner.expect(STRING, "a string in quotes")
+        return _ESCAPE.sub(lambda escape: _unescaped(scanner, escape[1]), quoted[1:-1])
+    token = scanner.expect(_INT, "an integer") if kind == Kind.INT else scanner.expect(NAME, "a dtype")
+    try:
+        return toml.parse_integer(token) if kind == Kind.INT else dtypes.canonical(_TORCH_DTYPES.get(token, token))
+    except PipelineError as error:
+        scanner.fail(str(error))
+
+
+def _unescaped(scanner: Scanner, escape: str) -> str:
+    if escape in _ESCAPED:
+        return _ESCAPED[escape]
+    is_octal = len(escape) > 1
+    if not (is_octal and 0 < int(escape, _OCTAL) < _ASCII_END):
+        scanner.fail(f"the escape \\{escape} is not supported")
+    return chr(int(escape, _OCTAL))
 
 
 class Schema(Struct, frozen=True):
@@ -135,7 +229,7 @@ class _Parser(Scanner):
         if name != spelling:
             argument = replace(argument, spelling=spelling)
         if self.take("="):
-            argument = replace(argument, has_default=True, default=defaults.read(self, argument))
+            argument = replace(argument, has_default=True, default=read_default(self, argument))
         follows_default = bool(self._arguments) and self._arguments[-1].has_default
         if follows_default and not argument.has_default and not keyword_only:
             self.fail(f"'{name}' needs a default, since the argument before it has one")

@@ -6,12 +6,12 @@ from itertools import count, takewhile
 from msgspec.structs import replace
 
 from pipeline.errors import PipelineError, located, require_known
-from pipeline.model import families, requirements, shapes, sizes, solving
+from pipeline.model import shapes, size_rules, sizes
 from pipeline.model.argument import Argument, Kind
 from pipeline.model.names import check_name
-from pipeline.model.requirements import Requirement
 from pipeline.model.schema import Schema
 from pipeline.model.shapes import ANY, Shape
+from pipeline.model.size_rules import Requirement
 from pipeline.model.sizes import OfList
 
 Entries = Mapping[str, Sequence[str | int]]
@@ -34,7 +34,7 @@ class Sizing:
     def __init__(self, schema: Schema, entries: Entries, axes: Collection[str], only_if: Mapping[str, str]) -> None:
         self._schema = schema
         self.shapes = {tensor.name: _shape(tensor, entries) for tensor in schema.tensors}
-        self.families = families.find(schema, self.shapes, axes)
+        self.families = shapes.find_families(schema, self.shapes, axes)
         self.per_element = {name for family in self.families for name in family.dimensions}
 
         # The names that every call gives a value to.
@@ -42,14 +42,14 @@ class Sizing:
         lists = {one.name for one in schema.arguments if one.is_list and not one.optional}
         solved = self.known | lists
         required = [tensor.name for tensor in schema.inputs if not tensor.optional]
-        self.solutions = solving.solve(self.shapes, required, solved)
+        self.solutions = shapes.solve(self.shapes, required, solved)
         self.known = solved - lists
         # And those that a call gives if it has an optional tensor.
         self._known_with: dict[str, set[str]] = {}
         for tensor in schema.inputs:
             if tensor.optional:
                 self._known_with[tensor.name] = set(solved)
-                self.solutions += solving.solve(self.shapes, [tensor.name], self._known_with[tensor.name])
+                self.solutions += shapes.solve(self.shapes, [tensor.name], self._known_with[tensor.name])
 
         with located("only_if"):
             self.only_if = self._implied_only_if() | self._checked_only_if(only_if)
@@ -68,7 +68,7 @@ class Sizing:
         return {*self.dimensions, *arguments}
 
     def requirement(self, text: str) -> Requirement:
-        requirement = requirements.parse(text)
+        requirement = size_rules.parse_requirement(text)
         numbers = [one.name for one in self._schema.arguments if one.is_one(Kind.INT, Kind.BOOL)]
         names = sizes.names(requirement.test)
         with located(f"'{requirement.text}'"):

@@ -1,4 +1,4 @@
-"""Restrictions and `when`s that name a call's sizes.
+"""Conditions on a call's sizes: `requires`, and the restrictions and `when`s that name sizes.
 
 They are Python, but the library has to test them. So for each candidate, all that names no size is worked out here,
 and what is left must be a condition like those of `requires`.
@@ -11,8 +11,63 @@ from typing import Any
 from msgspec import Struct
 
 from pipeline.errors import PipelineError
-from pipeline.model import requirements, sizes
-from pipeline.model.requirements import Requirement
+from pipeline.model import sizes
+from pipeline.model.sizes import Operation, Size
+
+_COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+
+
+class Requirement(Struct, frozen=True):
+    text: str
+    test: Size  # 0 for a call that breaks it
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(sizes.all_names(self.test)))
+
+    def is_broken(self, values: Mapping[str, Any]) -> bool:
+        """It says nothing of a call that lacks one of its names, and holds for each element of a list."""
+        if any(name not in values for name in self.names):
+            return False
+        lengths = [len(values[name]) for name in sizes.names(self.test) if isinstance(values[name], tuple)]
+        elements = range(min(lengths, default=1))
+        return not all(sizes.value_of(self.test, values, element) for element in elements)
+
+
+def parse_requirement(text: str) -> Requirement:
+    on_one_line = " ".join(text.split())
+    try:
+        return Requirement(on_one_line, _test(ast.parse(on_one_line, mode="eval").body))
+    except (SyntaxError, ValueError):
+        raise PipelineError(
+            f"'{text}' is not a condition: join comparisons of sizes by and, or and not. A size has {sizes.ALLOWED}"
+        ) from None
+
+
+def _test(node: ast.expr) -> Size:
+    """Raises SyntaxError for any Python that is not a condition."""
+    match node:
+        case ast.Name(id=name):
+            return Operation("!=", name, 0)
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return Operation("==", _test(operand), 0)
+        case ast.BoolOp(op=op, values=values):
+            return sizes.joined("and" if isinstance(op, ast.And) else "or", [_test(value) for value in values])
+        case ast.Compare(left=first, ops=ops, comparators=others):
+            links = zip([first, *others], ops, others, strict=False)
+            return sizes.joined("and", [_comparison(left, op, right) for left, op, right in links])
+    raise SyntaxError
+
+
+def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> Size:
+    size = sizes.of_node(left)
+    if type(op) in _COMPARISONS:
+        return Operation(_COMPARISONS[type(op)], size, sizes.of_node(right))
+    is_listed = isinstance(op, ast.In | ast.NotIn)
+    if not (is_listed and isinstance(right, ast.Tuple | ast.List | ast.Set) and right.elts):
+        raise SyntaxError
+    is_among = sizes.joined("or", [Operation("==", size, sizes.of_node(item)) for item in right.elts])
+    return is_among if isinstance(op, ast.In) else Operation("==", is_among, 0)
 
 
 class SizeRule(Struct, frozen=True):
@@ -35,7 +90,7 @@ class SizeRule(Struct, frozen=True):
 ANY_SIZE = SizeRule()
 
 
-def settled(text: str, size_names: Collection[str], scope: dict[str, object]) -> SizeRule | None:
+def _settled(text: str, size_names: Collection[str], scope: dict[str, object]) -> SizeRule | None:
     """What `text` asks of the sizes, given the values in `scope`. None if no size would do."""
 
     def value_of(node: ast.expr) -> object:
@@ -44,7 +99,7 @@ def settled(text: str, size_names: Collection[str], scope: dict[str, object]) ->
     left = _Folder(size_names, value_of).visit(ast.parse(text, mode="eval").body)
     if isinstance(left, ast.Constant):
         return ANY_SIZE if left.value else None
-    return SizeRule((requirements.parse(ast.unparse(left)),))
+    return SizeRule((parse_requirement(ast.unparse(left)),))
 
 
 def outlines(text: str, size_names: Collection[str]) -> list[str]:
@@ -65,7 +120,7 @@ def outlines(text: str, size_names: Collection[str]) -> list[str]:
     found = [ast.unparse(part) for part in parts if not isinstance(part, ast.Constant)]
     try:
         for outline in found:
-            requirements.parse(outline)
+            parse_requirement(outline)
     except PipelineError:
         raise PipelineError(
             f"'{text}' names a size, so the library has to test it at each call. "

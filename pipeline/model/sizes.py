@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from pipeline.errors import PipelineError
-from pipeline.model import integers
+from pipeline.model import toml
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%", ast.BitAnd: "&"}
 CALLED = ("cdiv", "max", "min")
@@ -66,7 +66,7 @@ def of_node(node: ast.expr) -> Size:
     """Raises SyntaxError for any Python that is not a size."""
     match node:
         case ast.Constant(value=int(value)) if not isinstance(value, bool):
-            return integers.require_64_bits(value)
+            return toml.require_64_bits(value)
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             negated = of_node(operand)
             return -negated if isinstance(negated, int) else Operation("-", 0, negated)
@@ -165,7 +165,7 @@ def _value(size: Size, values: Mapping[str, Any], element: int) -> int:
             return left or _value(size.right, values, element)
         result = _FUNCTIONS[size.operator](left, _value(size.right, values, element))
     # Generated code takes the same steps in an int64_t.
-    return integers.require_64_bits(result, f"the size {text(size)}")
+    return toml.require_64_bits(result, f"the size {text(size)}")
 
 
 def _of_list(what: str | int, items: tuple[int, ...]) -> int:

@@ -8,13 +8,44 @@ from typing import TypeVar
 import msgspec
 
 from pipeline.errors import PipelineError, suggestion
-from pipeline.model import integers
+
+_SMALLEST = -(2**63)
+_LARGEST = 2**63 - 1
+_LARGEST_UNSIGNED = 2**64 - 1
+_HEXADECIMAL = 16
 
 T = TypeVar("T", bound="Table")
 
 _LARGEST_FILE = 1 << 20  # bytes
 # A param is a constant of the kernel's alone, so it may be an unsigned pattern of bits, such as a hash's multiplier.
 _PLACES_OF_PARAMS = ("tune.params.", "tune.default")
+
+
+def fits_64_bits(number: int) -> bool:
+    return _SMALLEST <= number <= _LARGEST
+
+
+def fits_unsigned(number: int) -> bool:
+    return 0 <= number <= _LARGEST_UNSIGNED
+
+
+def require_64_bits(number: int, what: str = "the integer") -> int:
+    if not fits_64_bits(number):
+        raise integer_too_large(what)
+    return number
+
+
+def parse_integer(digits: str) -> int:
+    try:
+        number = int(digits, _HEXADECIMAL) if "x" in digits.lower() else int(digits)
+    except ValueError:  # more digits than Python converts
+        raise integer_too_large("the integer") from None
+    return require_64_bits(number)
+
+
+def integer_too_large(what: str) -> PipelineError:
+    # The message leaves the number out, as Python refuses to print one of thousands of digits.
+    return PipelineError(f"{what} does not fit in 64 bits, which hold -2**63 to 2**63 - 1")
 
 
 class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,7 +84,7 @@ def _parse(text: str) -> dict[str, object]:
     except tomllib.TOMLDecodeError as error:
         raise PipelineError(f"not valid TOML: {error}") from None
     except ValueError:  # more digits than Python converts
-        raise integers.too_large("an integer") from None
+        raise integer_too_large("an integer") from None
 
 
 def _require_64_bits(value: object, place: str) -> None:
@@ -65,9 +96,9 @@ def _require_64_bits(value: object, place: str) -> None:
         for index, item in enumerate(value):
             _require_64_bits(item, f"{place}[{index}]")
     elif isinstance(value, int):
-        is_bit_pattern = place.startswith(_PLACES_OF_PARAMS) and integers.fits_unsigned(value)
+        is_bit_pattern = place.startswith(_PLACES_OF_PARAMS) and fits_unsigned(value)
         if not is_bit_pattern:
-            integers.require_64_bits(value, f"{place}: the integer")
+            require_64_bits(value, f"{place}: the integer")
 
 
 def _reworded(error: msgspec.ValidationError, kind: type[Table], inner: dict[str, type[Table]]) -> str:

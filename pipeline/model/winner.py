@@ -18,7 +18,7 @@ class Winner(Struct, frozen=True):
     default_ms: float = 0.0
 
 
-class Route(Struct, frozen=True):
+class DispatchEntry(Struct, frozen=True):
     """A row of a dispatch table: which function a call may go to."""
 
     candidate: Candidate

@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import depfile, device_code, flags, phases, toolchain
-from pipeline.nvcc.device_code import DeviceCode
-from pipeline.nvcc.headers import Headers
-from pipeline.nvcc.job import Elsewhere
-from pipeline.nvcc.plan import Inspect, Reuse, Uncacheable
+from pipeline.nvcc import cmdline, compile_log, depfile, toolchain
+from pipeline.nvcc.compile_log import CompileLog, DeviceCode
+from pipeline.nvcc.includes import Includes
+from pipeline.nvcc.plan import Elsewhere, Inspect, Reuse, Uncacheable
 from pipeline.nvcc.toolchain import Toolchain
-from pipeline.nvcc.trail import Trail
 from pipeline.store.cache import Cache, Result
 from pipeline.store.inputs import Inputs, Watch
 from pipeline.system import events, files, process
@@ -25,13 +23,13 @@ from pipeline.system.files import Scratch
 from pipeline.system.release import own_digest
 
 if TYPE_CHECKING:
-    from pipeline.nvcc.staged import StagedCall
+    from pipeline.nvcc.staged_call import StagedCall
 
 OBJECT_NAME = "result.o"  # an object doesn't record its own name, so any will do
 _EXTRAS = "resources and PTX"  # what an entry holds besides, from a compiler that measures
 
 # With these the working folder is recorded whatever we do: see `positions.device_debug`.
-_RECORD_THE_FOLDER = ("-G", "--device-debug", *flags.LINK_TIME_OPTIMISATION)
+_RECORD_THE_FOLDER = ("-G", "--device-debug", *cmdline.LINK_TIME_OPTIMISATION)
 _LTO_CODE = "lto_"  # in a -gencode
 
 
@@ -62,7 +60,7 @@ class Compiler:
         """`named` is the nvcc that the user asked for, if any. Paths below `base` are keyed relative to it."""
         self.cache = cache
         self.scratch = scratch
-        self.headers = Headers(cache.checker)
+        self.headers = Includes(cache.checker)
         self.environment = toolchain.environment()
         self._named = named
         self.store = cache.store
@@ -82,7 +80,7 @@ class Compiler:
         return toolchain.find_nvcc(self._named).path
 
     def toolchain(self, args: Sequence[str] = ()) -> Toolchain:
-        ccbin = flags.host_compiler(args)
+        ccbin = cmdline.host_compiler(args)
         with self._lock:
             if ccbin not in self._toolchains:
                 found = toolchain.identify(self.nvcc, ccbin, self.store)
@@ -95,7 +93,7 @@ class Compiler:
         """Everything but the input files that decides what a command gives."""
         identity = self.toolchain(args).id
         words = self.cache.portable("\0".join(args))
-        return files.key(what, identity, words, flags.hidden(args), self.environment, self._folder, more)
+        return files.key(what, identity, words, cmdline.hidden(args), self.environment, self._folder, more)
 
     def compile(self, args: Sequence[str], inspect: Inspect | None = None, source: str = "") -> Built:
         """Runs `nvcc ARGS`, which must compile one source to an object and name no output.
@@ -103,7 +101,7 @@ class Compiler:
         With `inspect`, a call that can't be split into stages raises `Uncacheable`. A generated file's peak
         memory is remembered under its `source`.
         """
-        phases.require_unchanged(args)
+        cmdline.require_plain_phase(args)
         try:
             return self.cached(args, inspect=inspect, source=source)
         except Uncacheable as reason:
@@ -116,8 +114,8 @@ class Compiler:
         self, args: Sequence[str], name: str = OBJECT_NAME, inspect: Inspect | None = None, source: str = ""
     ) -> Built:
         """Like `compile`, but also for a cubin or PTX, and it raises `Uncacheable`. A debug cubin records `name`."""
-        every = flags.with_hidden(args)
-        records_folder = flags.has(every, *_RECORD_THE_FOLDER) or any(_LTO_CODE in arg for arg in every)
+        every = cmdline.with_hidden(args)
+        records_folder = cmdline.has(every, *_RECORD_THE_FOLDER) or any(_LTO_CODE in arg for arg in every)
         folder = os.getcwd() if records_folder else ""
         extras = _EXTRAS if self._measure else False
         # Whoever turns it off gets no object that was made with it.
@@ -132,7 +130,7 @@ class Compiler:
 
     def front_end(self, args: Sequence[str], inspect: Inspect | None = None) -> Inputs:
         """Parses a source as `compile` would. Unless the call is uncacheable, no device code is compiled."""
-        phases.require_unchanged(args)
+        cmdline.require_plain_phase(args)
 
         def make() -> Result:
             try:
@@ -143,9 +141,9 @@ class Compiler:
 
         return self.cache.memoize("check", self.key("front end", args, *_inspector(inspect)), make).inputs
 
-    def explain(self, args: Sequence[str], old: Trail) -> list[str]:
+    def explain(self, args: Sequence[str], old: CompileLog) -> list[str]:
         """What `compile` would do with each stage, and how its key differs from the one in `old`."""
-        phases.require_unchanged(args)
+        cmdline.require_plain_phase(args)
         try:
             with self._staged(args) as call:
                 return call.explain(old)
@@ -163,9 +161,11 @@ class Compiler:
                 "trail": files.pack(compiled.trail),
             }
             if self._measure:
-                entry["device code"] = files.pack(device_code.collect(call.keep, _source(args), compiled.trail.kernels))
-            if flags.has(args, *depfile.ALL, *depfile.NOT_SYSTEM):
-                listed = call.prerequisites(with_system=flags.has(args, *depfile.ALL))
+                entry["device code"] = files.pack(
+                    compile_log.collect_device_code(call.keep, _source(args), compiled.trail.kernels)
+                )
+            if cmdline.has(args, *depfile.ALL, *depfile.NOT_SYSTEM):
+                listed = call.prerequisites(with_system=cmdline.has(args, *depfile.ALL))
                 entry["listed"] = os.fsencode(self.cache.portable("\n".join(listed)))
         return Result(entry, compiled.inputs)
 
@@ -174,8 +174,8 @@ class Compiler:
         self, args: Sequence[str], name: str = OBJECT_NAME, inspect: Inspect | None = None, source: str = ""
     ) -> Iterator["StagedCall"]:
         # Imported here, so that a hit on the whole object doesn't pay for them.
-        from pipeline.nvcc.site import Site
-        from pipeline.nvcc.staged import StagedCall
+        from pipeline.nvcc.keys import Site
+        from pipeline.nvcc.staged_call import StagedCall
 
         tools = self.toolchain(args)
         reuse = self._reuse if tools.has_fast_compile else Reuse.OFF
@@ -195,7 +195,7 @@ class Compiler:
             output = keep / OBJECT_NAME
             rules = output.with_suffix(".d")
             cmd = [self.nvcc, *args]
-            users_folder = flags.last(args, "-keep-dir", "--keep-dir")
+            users_folder = cmdline.last(args, "-keep-dir", "--keep-dir")
             if not users_folder:
                 cmd += ["--keep", "--keep-dir", str(keep)]  # so that the object holds no random file name
             cmd += ["-o", str(output), *depfile.options(rules)]
@@ -204,11 +204,11 @@ class Compiler:
             if not output.is_file():
                 raise CompileError(cmd, f"{printed}nvcc did not write {output}", 0)
             read = [path for path in depfile.prerequisites(rules) if os.path.isfile(path)]
-            every = flags.with_hidden(args)
-            host_args = [*flags.for_preprocessor(every), *flags.for_host_compiler(every)]
+            every = cmdline.with_hidden(args)
+            host_args = [*cmdline.for_preprocessor(every), *cmdline.for_host_compiler(every)]
             inputs = self.headers.inputs([self.toolchain(args).cxx, *host_args], read, watch)
-            inputs |= watch.inputs(flags.named_files(args))
-            code = device_code.collect(Path(users_folder or keep), _source(args))
+            inputs |= watch.inputs(cmdline.named_files(args))
+            code = compile_log.collect_device_code(Path(users_folder or keep), _source(args))
             return Built(output.read_bytes(), printed, inputs, device_code=code)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import flags, positions, variables
+from pipeline.nvcc import cmdline, environment, positions
 from pipeline.nvcc.plan import CICC, CUDAFE, FATBINARY, HOST, PREPROCESS, PTXAS, VERIFY, Plan, Stage, Uncacheable
 from pipeline.nvcc.toolchain import QUERY_URGENCY
 from pipeline.system import process
@@ -43,13 +43,13 @@ _SIDE_OUTPUT = re.compile(
 
 def ask(nvcc: str, args: Sequence[str], keep: Path, output: Path) -> str:
     """What nvcc would run to write `output`, with all its temporary files in `keep`."""
-    every = flags.with_hidden(args)
-    if flags.has(every, *_NVCC_SIDE_OUTPUTS) or any(map(os.environ.get, variables.SIDE_OUTPUT)):
+    every = cmdline.with_hidden(args)
+    if cmdline.has(every, *_NVCC_SIDE_OUTPUTS) or any(map(os.environ.get, environment.SIDE_OUTPUT)):
         raise Uncacheable("side output")
-    if any(arch.endswith("native") for arch in flags.values(every, "-arch", "--gpu-architecture")):
+    if any(arch.endswith("native") for arch in cmdline.values(every, "-arch", "--gpu-architecture")):
         raise Uncacheable("hidden input")
     # We run stages in parallel ourselves, and nvcc's way of doing so would scramble its plan.
-    serial = flags.split(args, *flags.THREADS).rest
+    serial = cmdline.split(args, *cmdline.THREADS).rest
     cmd = [nvcc, *serial, "-o", str(output), "--dryrun", "--keep", "--keep-dir", str(keep)]
     return process.run(cmd, env={"TMPDIR": str(keep.parent)}, error=CompileError, urgency=QUERY_URGENCY)
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import flags, headers, toolchain, variables
+from pipeline.nvcc import cmdline, environment, includes, toolchain
 from pipeline.nvcc.plan import CICC, CUDAFE, FATBINARY, PTXAS
 from pipeline.system import files, process
 
@@ -71,7 +71,7 @@ class _Listing:
 
     def _expanded(self, args: Sequence[str]) -> Iterator[str]:
         """With the words of each options file after the others."""
-        named, rest = flags.split(args, *flags.OPTIONS_FILE)
+        named, rest = cmdline.split(args, *cmdline.OPTIONS_FILE)
         paths = [path for value in named for path in value.split(",")]
         paths += [word.removeprefix("@") for word in rest if word.startswith("@")]
         yield from (word for word in rest if not word.startswith("@"))
@@ -84,16 +84,16 @@ class _Listing:
 def ask(nvcc: str, args: Sequence[str], gencode: Sequence[str], suffix: str) -> Effects:
     """Of `args`, on a source with this `suffix`. The architecture in `gencode` is no part of the answer."""
     common = ["-c", _PROBE + suffix, *gencode]
-    standard = [] if flags.has(flags.with_hidden(args), "-std", "--std") else [_STANDARD]
-    given = _Listing([nvcc, *common, *standard, *flags.split(args, *flags.THREADS).rest], env={})
+    standard = [] if cmdline.has(cmdline.with_hidden(args), "-std", "--std") else [_STANDARD]
+    given = _Listing([nvcc, *common, *standard, *cmdline.split(args, *cmdline.THREADS).rest], env={})
     unwrapped = f"{given.variables['_HERE_']}/nvcc"
-    blanked = dict.fromkeys(variables.PLAN, "")
+    blanked = dict.fromkeys(environment.PLAN, "")
     bare = _Listing([unwrapped, *common, _STANDARD, f"-ccbin={given.host}"], env=blanked)
 
     options = _differences(given, bare)
-    options += [f"{name}={os.environ[name]}" for name in variables.DEVICE if os.environ.get(name)]
+    options += [f"{name}={os.environ[name]}" for name in environment.DEVICE if os.environ.get(name)]
     toolkit = [folder for option in _FOLDER_OPTIONS for folder in bare.paths[option]]
-    system = headers.system_folders([given.host, *(f"--sysroot={root}" for root in given.paths["--sysroot"])])
+    system = includes.system_folders([given.host, *(f"--sysroot={root}" for root in given.paths["--sysroot"])])
     folders = [
         *given.paths["-I"],
         *_folders_in("CPATH"),
@@ -108,7 +108,7 @@ def ask(nvcc: str, args: Sequence[str], gencode: Sequence[str], suffix: str) -> 
         folders=_distinct(folders),
         foreign_folders=_distinct([*toolkit, *system]),
         forced=_distinct([name for option in _FORCING_OPTIONS for name in given.paths[option]]),
-        read=_distinct([*flags.options_files(flags.with_hidden(args)), *filter(os.path.isfile, given.read)]),
+        read=_distinct([*cmdline.options_files(cmdline.with_hidden(args)), *filter(os.path.isfile, given.read)]),
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import depfile, flags, phases
+from pipeline.nvcc import cmdline, depfile
 from pipeline.nvcc.compiler import Built, Compiler
 from pipeline.nvcc.toolchain import Toolchain
 from pipeline.store.cache import Result
@@ -90,7 +90,7 @@ def link(compiler: Compiler, cmd: Sequence[str], objects: Sequence[bytes], after
     """Links a shared library with nvcc or g++, and rejects undefined symbols, which they would accept."""
     linker, *before = cmd
     if linker == compiler.nvcc:
-        phases.require_unchanged([*before, *after])
+        cmdline.require_plain_phase([*before, *after])
 
     def make(output: Path) -> Made:
         watch = Watch()
@@ -100,7 +100,7 @@ def link(compiler: Compiler, cmd: Sequence[str], objects: Sequence[bytes], after
             raise CompileError(error.cmd, _without_trace(error.output), error.status) from None
         read = [line for line in printed.splitlines() if os.path.isfile(line) and str(output.parent) not in line]
         looked_at = compiler.headers.places(_library_folders([*cmd, *after], read), _library_names(read), watch)
-        return Made(_without_trace(printed), watch.inputs(read + flags.named_files(after)) | {looked_at})
+        return Made(_without_trace(printed), watch.inputs(read + cmdline.named_files(after)) | {looked_at})
 
     key = compiler.key("link", [*before, *after], os.path.basename(linker), _digests(objects))
     return cached(compiler, "link", key, make)
@@ -108,7 +108,7 @@ def link(compiler: Compiler, cmd: Sequence[str], objects: Sequence[bytes], after
 
 def _library_folders(cmd: Sequence[str], read: Sequence[str]) -> set[str]:
     """Where a new library could shadow one that was read. The linker's own folders show in what it read."""
-    words = [word for arg in [*cmd, *flags.hidden(cmd)] for word in re.sub(r"^-(Wl,|Xlinker=)", "", arg).split(",")]
+    words = [word for arg in [*cmd, *cmdline.hidden(cmd)] for word in re.sub(r"^-(Wl,|Xlinker=)", "", arg).split(",")]
     words = [word for word in words if word not in ("-Xlinker", "--linker-options")]
     named = [
         found["folder"] or following
@@ -128,7 +128,7 @@ def _library_names(read: Sequence[str]) -> set[str]:
 
 def device_link(compiler: Compiler, args: Sequence[str], objects: Sequence[bytes]) -> Built:
     """The object that `-rdc` code needs beside it."""
-    phases.require_unchanged(args)
+    cmdline.require_plain_phase(args)
 
     def make(output: Path) -> Made:
         watch = Watch()
@@ -136,12 +136,12 @@ def device_link(compiler: Compiler, args: Sequence[str], objects: Sequence[bytes
         names = [path.name for path in _write(objects, output.parent)]
         cmd = [compiler.nvcc, "-dlink", "--keep", "-Xcompiler=-fPIC", *args, *names, "-o", "linked.o"]
         env: dict[str, str] = {}
-        if flags.is_link_time_optimised(args):
+        if cmdline.is_link_time_optimised(args):
             more, env = _leading_to_nvvm(compiler.toolchain(args), output.parent)
             cmd += more
         printed = process.run(cmd, cwd=output.parent, env=env, error=CompileError)
         (output.parent / "linked.o").rename(output)
-        return Made(printed, watch.inputs(flags.named_files(args)))
+        return Made(printed, watch.inputs(cmdline.named_files(args)))
 
     key = compiler.key("device link", args, _digests(objects))
     return cached(compiler, "link", key, make)

@@ -5,11 +5,14 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
-from pipeline.nvcc import positions, variables
-from pipeline.nvcc.plan import CICC, CUDAFE, FATBINARY, HOST, PREPROCESS, PTXAS, Plan, Stage, distinct
-from pipeline.nvcc.site import Site
+from msgspec import Struct
+
+from pipeline.nvcc import environment, positions
+from pipeline.nvcc.plan import CICC, CUDAFE, FATBINARY, HOST, PREPROCESS, PTXAS, Plan, Reuse, Stage, distinct
 from pipeline.system import files
+from pipeline.system.substitution import Substitution
 
 # A value is text, True, or a list of texts: a trail gives those back as they were. What doesn't apply is left out.
 Ingredients = dict[str, object]
@@ -19,12 +22,28 @@ TOOLCHAIN = "toolchain"
 OPTION = "option"
 
 _READ_BY = {
-    PREPROCESS: variables.HOST,
-    CUDAFE: variables.FRONT_END,
-    CICC: variables.FRONT_END + variables.OPTIMISER,
-    PTXAS: variables.ASSEMBLER,
-    HOST: variables.HOST,
+    PREPROCESS: environment.HOST,
+    CUDAFE: environment.FRONT_END,
+    CICC: environment.FRONT_END + environment.OPTIMISER,
+    PTXAS: environment.ASSEMBLER,
+    HOST: environment.HOST,
 }
+
+
+class Site(Struct, frozen=True):
+    toolchain_id: str
+    keep: Path  # the temporary folder that the stages write in
+    base: str | None  # paths below it are keyed relative to it
+    folder: str  # the working folder, as it is keyed
+    roots: Substitution  # see `Cache.roots`
+    source: str  # what the stages' peak memory is remembered under
+    measure: bool  # whether to ask ptxas for each kernel's resources, which a cubin then mentions
+    reuse: Reuse = Reuse.OFF
+
+    def substitution(self, stage: Stage) -> Substitution:
+        """Files are numbered, not named: their names change with the number of architectures."""
+        numbered = {f"<kp file {number}>": path for number, path in enumerate(stage.files)}
+        return self.roots.extended(numbered)
 
 
 def key(ingredients: Ingredients) -> str:

@@ -15,7 +15,7 @@ PTXAS = "ptxas"
 VERIFY = "ptxas verify"
 FATBINARY = "fatbinary"
 HOST = "host compile"
-SKETCH = "sketch"  # ours, and in no plan
+DEVICE_CODE_HASH = "sketch"  # ours, and in no plan
 KINDS = (PREPROCESS, CUDAFE, CICC, PTXAS, VERIFY, FATBINARY, HOST)
 
 # Is shown each stage's kind and output, and raises to stop the compile.
@@ -99,3 +99,24 @@ def _waits_for(stage: Stage, other: Stage) -> bool:
     if stage.kind == FATBINARY and other.kind == VERIFY:
         return True
     return any(path in other.writes for path in stage.reads)
+
+
+class Job(Struct, frozen=True):
+    """A stage with all that another machine needs to run it. Its paths are relative to `folder`."""
+
+    cmd: list[str]
+    env: dict[str, str]
+    reads: dict[str, bytes]
+    writes: tuple[str, ...]
+    folder: str
+    timeout: float
+
+
+class Finished(Struct, frozen=True):
+    status: int
+    printed: bytes
+    written: dict[str, bytes] = {}
+
+
+# Gives None to leave the job to this machine.
+Elsewhere = Callable[[Job], Finished | None]

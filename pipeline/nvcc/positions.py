@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import xxhash
 
-from pipeline.cxx.lexer import raw_strings
+from pipeline.nvcc.lexer import raw_strings
 from pipeline.nvcc.plan import CICC, HOST, PTXAS, Plan, Stage
 
 _RECORDING_OPTIONS = ("-g", "--generate-line-info", "-fsanitize", "-flto", "-sanitize", "--sanitize")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.errors import PipelineError
-from pipeline.nvcc import variables, wrappers
+from pipeline.nvcc.environment import KEYED, PLAN, TOOLS, may_vary, program_places, programs, script_head
 from pipeline.store.folder import Folder
 from pipeline.system import files, process
 
@@ -46,12 +46,12 @@ class Toolchain(msgspec.Struct, frozen=True):
 
 
 def environment() -> dict[str, str]:
-    return {name: os.environ[name] for name in variables.KEYED if os.environ.get(name)}
+    return {name: os.environ[name] for name in KEYED if os.environ.get(name)}
 
 
 def places(ccbin: str | None) -> list[str]:
     """Every path at which a new program could change the toolchain."""
-    return [path for name in _names(ccbin) for path in wrappers.places(name)]
+    return [path for name in _names(ccbin) for path in program_places(name)]
 
 
 def _names(ccbin: str | None) -> list[str]:
@@ -99,10 +99,10 @@ def _program(named: str) -> str | None:
 def identify(nvcc: str, ccbin: str | None, store: Folder) -> Toolchain:
     """Starts no process while every tool's file is unchanged, unless nvcc or the host compiler is a wrapper."""
     named_host = ccbin or os.environ.get("NVCC_CCBIN")
-    on_path = [wrappers.programs(name) for name in _names(ccbin)]
-    chosen_by = [os.environ.get(name) for name in variables.TOOLS]
+    on_path = [programs(name) for name in _names(ccbin)]
+    chosen_by = [os.environ.get(name) for name in TOOLS]
     # A script may read any variable or file, as conda's reads CXX.
-    plan = _dryrun(nvcc, ccbin) if wrappers.may_vary(nvcc) else ""
+    plan = _dryrun(nvcc, ccbin) if may_vary(nvcc) else ""
     key = files.key("tools", _KEY_VERSION, nvcc, ccbin, on_path, chosen_by, plan)
     known = _recall(key, store)
     if known:
@@ -136,7 +136,7 @@ def _recall(key: str, store: Folder) -> Toolchain | None:
 def _is_wrapper(compiler: str) -> bool:
     """A script, or a link to a program such as ccache."""
     target = os.path.basename(os.path.realpath(compiler))
-    return bool(wrappers.script_head(compiler)) or not _COMPILERS_NAME.fullmatch(target)
+    return bool(script_head(compiler)) or not _COMPILERS_NAME.fullmatch(target)
 
 
 def _behind(wrapper: str) -> str:
@@ -151,7 +151,7 @@ def _dryrun(nvcc: str, ccbin: str | None) -> str:
 
 def _ask(nvcc: str, ccbin: str | None, *args: str) -> str:
     # The user's flags are keyed with each command, and are no part of the toolchain.
-    blanked = {name: "" for name in variables.PLAN if name in os.environ}
+    blanked = {name: "" for name in PLAN if name in os.environ}
     host_options = ["-ccbin", ccbin] if ccbin else []
     return process.run([nvcc, *host_options, *args], env=blanked, urgency=QUERY_URGENCY)
 

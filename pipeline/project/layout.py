@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.model.flavour import Flavour
+from pipeline.model.archs import Backend
 
 BUILD = Path("build")
 STATE = BUILD / ".state"
@@ -31,11 +31,11 @@ DOT_GRAPH = BUILD / "graph.dot"
 # No step makes these, so `doit clean` has to be told of them.
 UNOWNED = (TRACE, REPORT, COMPARISON, MERMAID_GRAPH, DOT_GRAPH, REPLAYS, COUNTING_HARNESS.parent, INVENTORY)
 
-_PACKAGES = {Flavour.REAL: BUILD / "lib", Flavour.EMULATED: BUILD / "emulated"}
+_PACKAGES = {Backend.REAL: BUILD / "lib", Backend.EMULATED: BUILD / "emulated"}
 
 
-def harness(flavour: Flavour) -> Path:
-    return (DEVICE if flavour == Flavour.REAL else EMULATOR) / HARNESS_NAME
+def harness(flavour: Backend) -> Path:
+    return (DEVICE if flavour == Backend.REAL else EMULATOR) / HARNESS_NAME
 
 
 def generated(name: str) -> Path:
@@ -68,5 +68,5 @@ def shipped(op: str) -> Path:
     return dispatch(op) / "shipped.json"
 
 
-def package(name: str, flavour: Flavour = Flavour.REAL) -> Path:
+def package(name: str, flavour: Backend = Backend.REAL) -> Path:
     return _PACKAGES[flavour] / name

@@ -7,17 +7,17 @@ from msgspec import Struct
 
 from pipeline.model.archs import Target
 from pipeline.model.library import Library, Source
-from pipeline.nvcc import flags
+from pipeline.nvcc import cmdline
 from pipeline.project import layout
 from pipeline.system import files
 
 
 def with_targets(args: Sequence[str], targets: Iterable[Target]) -> list[str]:
     """For a compile. nvcc refuses -dlto beside a -gencode, so that is spelled out."""
-    if not flags.is_link_time_optimised(args):
+    if not cmdline.is_link_time_optimised(args):
         return [*(target.gencode for target in targets), *args]
-    rest = [arg for arg in args if arg not in flags.LINK_TIME_OPTIMISATION]
-    relocatable = [] if flags.is_relocatable(rest) else ["-rdc=true"]
+    rest = [arg for arg in args if arg not in cmdline.LINK_TIME_OPTIMISATION]
+    relocatable = [] if cmdline.is_relocatable(rest) else ["-rdc=true"]
     return [*dict.fromkeys(target.lto_gencode for target in targets), *relocatable, *rest]
 
 
@@ -48,15 +48,15 @@ class Recipe(Struct, frozen=True):
         return [*self.nvcc_flags, *own, *(f"-I{folder}" for folder in folders)]
 
     def is_relocatable(self, own: Sequence[str]) -> bool:
-        return flags.is_relocatable(self.flags(own))
+        return cmdline.is_relocatable(self.flags(own))
 
     def host_compiler_args(self, own: Sequence[str] = ()) -> list[str]:
         """Linking must use the host compiler that compiling did."""
-        return [f"-ccbin={name}" for name in flags.values(self.flags(own), "-ccbin", "--compiler-bindir")]
+        return [f"-ccbin={name}" for name in cmdline.values(self.flags(own), "-ccbin", "--compiler-bindir")]
 
     def device_link_args(self, targets: Iterable[Target], own: Sequence[str]) -> list[str]:
         args = [target.gencode for target in sorted(set(targets))]
-        if flags.is_link_time_optimised(self.flags(own)):
+        if cmdline.is_link_time_optimised(self.flags(own)):
             args.append("-dlto")
         return args + self.host_compiler_args(own)
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from pipeline.errors import PipelineError, located, require_known
 from pipeline.nvcc.plan import Reuse
-from pipeline.store.opening import CacheSettings
+from pipeline.store.setup import CacheSettings
 
 DEFAULTS = {
     "archs": "",

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from pipeline.nvcc.compile_log import CompileLog
 from pipeline.nvcc.compiler import Built
-from pipeline.nvcc.trail import Trail
 from pipeline.store.inputs import Inputs, merged
 from pipeline.system import events, files
 
@@ -31,7 +31,7 @@ class Step(Struct, frozen=True):
     workspace: tuple[str | Path, ...] = ()  # written in place, and cleaned with the outputs
     targets: tuple[str | Path, ...] = ()  # files in the outputs that users can ask for by name
     # What its compiles would do, stage by stage, given the trails of the last ones.
-    explain: Callable[[dict[str, Trail]], Iterator[str]] | None = None
+    explain: Callable[[dict[str, CompileLog]], Iterator[str]] | None = None
 
 
 def write_objects(draft: Path, objects: Mapping[str, Built]) -> Result:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.store.folder import Entry, Folder
-from pipeline.store.inputs import Checker, Inputs, Snapshot, is_settled, why_unsettled
+from pipeline.store.inputs import Checker, FileStates, Inputs, is_settled, why_unsettled
 from pipeline.system import events, files
 from pipeline.system.substitution import Substitution
 
@@ -41,7 +41,7 @@ class Cache:
         self.checker = Checker()
         self._local_store = store.local
         self._roots = Substitution()
-        self._loaded: dict[str, Snapshot] = {}  # by key
+        self._loaded: dict[str, FileStates] = {}  # by key
         self._saved: dict[str, str] = {}  # the key of each large snapshot, by its id
 
     @property
@@ -111,7 +111,7 @@ class Cache:
             snapshots.append(snapshot)
         return frozenset(snapshots)
 
-    def _pack_snapshot(self, snapshot: Snapshot) -> PackedSnapshot:
+    def _pack_snapshot(self, snapshot: FileStates) -> PackedSnapshot:
         if snapshot.id in self._saved:
             return self._saved[snapshot.id]
         portable = {self._roots.portable(path): state for path, state in snapshot.states.items()}
@@ -123,15 +123,15 @@ class Cache:
         self._saved[snapshot.id] = key
         return key
 
-    def _unpack_snapshot(self, item: PackedSnapshot) -> Snapshot | None:
+    def _unpack_snapshot(self, item: PackedSnapshot) -> FileStates | None:
         if isinstance(item, dict):
-            return Snapshot.of(self._with_local_paths(item))
+            return FileStates.of(self._with_local_paths(item))
         if item not in self._loaded:
             entry = self.store.get(item)
             if entry is None:
                 return None
             states = files.unpack(entry["states"], dict[str, str])
-            self._loaded[item] = Snapshot(item, self._with_local_paths(states))
+            self._loaded[item] = FileStates(item, self._with_local_paths(states))
         return self._loaded[item]
 
     def _with_local_paths(self, states: dict[str, str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The state of the files that a piece of work looked at, and whether it still holds."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import filterfalse
 from pathlib import Path
 
@@ -15,27 +15,27 @@ _COARSE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which Linux stamps files with
 _NAP = 0.001  # seconds between looks at the coarse clock
 
 
-class Snapshot(Struct, frozen=True):
+class FileStates(Struct, frozen=True):
     """Thousands of sources read the same headers, so a set of files is stored and checked as one."""
 
     id: str
     states: dict[str, str]
 
     @staticmethod
-    def of(states: dict[str, str]) -> "Snapshot":
+    def of(states: dict[str, str]) -> "FileStates":
         states = dict(sorted(states.items()))
-        return Snapshot(files.key(states), states)
+        return FileStates(files.key(states), states)
 
     def __hash__(self) -> int:
         return hash(self.id)
 
 
-Inputs = frozenset[Snapshot]
+Inputs = frozenset[FileStates]
 
 # Results made from these are never remembered. The clock alone doesn't make a finished task run again.
-CLOCK = Snapshot.of({"the clock": CHANGING})
-ASSEMBLERS_FILE = Snapshot.of({"a file that the assembler reads": CHANGING})
-COMPUTED_HEADER = Snapshot.of({"a header whose name is computed": CHANGING})
+CLOCK = FileStates.of({"the clock": CHANGING})
+ASSEMBLERS_FILE = FileStates.of({"a file that the assembler reads": CHANGING})
+COMPUTED_HEADER = FileStates.of({"a header whose name is computed": CHANGING})
 
 
 def merged(several: Iterable[Inputs]) -> Inputs:
@@ -46,9 +46,9 @@ def without(inputs: Inputs, *folders: object) -> Inputs:
     """Leaves out the files below `folders`."""
     prefixes = tuple(f"{folder}/" for folder in folders)
 
-    def outside(snapshot: Snapshot) -> Snapshot:
+    def outside(snapshot: FileStates) -> FileStates:
         kept = {path: state for path, state in snapshot.states.items() if not path.startswith(prefixes)}
-        return snapshot if len(kept) == len(snapshot.states) else Snapshot.of(kept)
+        return snapshot if len(kept) == len(snapshot.states) else FileStates.of(kept)
 
     return frozenset(map(outside, inputs))
 
@@ -94,7 +94,7 @@ class Watch:
 
     def inputs(self, paths: Iterable[str | Path]) -> Inputs:
         states = {path: self.state(path) for path in map(str, paths)}
-        return frozenset({Snapshot.of(states)})
+        return frozenset({FileStates.of(states)})
 
     def _is_newer(self, stamp: str) -> bool:
         changed = _ctime(stamp)
@@ -140,7 +140,7 @@ class Checker(Looker):
         self._changes: dict[str, str | None] = {}
         self._unchanged: set[tuple[str, str]] = set()
 
-    def change(self, inputs: Iterable[Snapshot]) -> str | None:
+    def change(self, inputs: Iterable[FileStates]) -> str | None:
         """Describes the first difference from today's files, if there is one."""
         for snapshot in inputs:
             if snapshot.id not in self._changes:
@@ -149,7 +149,7 @@ class Checker(Looker):
                 return self._changes[snapshot.id]
         return None
 
-    def changes(self, inputs: Iterable[Snapshot]) -> list[str]:
+    def changes(self, inputs: Iterable[FileStates]) -> list[str]:
         """Describes every difference."""
         found = set()
         for snapshot in inputs:
@@ -159,7 +159,7 @@ class Checker(Looker):
                     found.add(difference)
         return sorted(found)
 
-    def _first_difference(self, snapshot: Snapshot) -> str | None:
+    def _first_difference(self, snapshot: FileStates) -> str | None:
         # Snapshots share most of their headers, and skipping those in C is a good part of a no-op.
         unknown = filterfalse(self._unchanged.__contains__, snapshot.states.items())
         for path, state in unknown:
@@ -168,3 +168,27 @@ class Checker(Looker):
                 return difference
             self._unchanged.add((path, state))
         return None
+
+
+def differences(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
+    if old == new:
+        return
+    for name in {**new, **old}:
+        before = old.get(name)
+        after = new.get(name)
+        if before != after:
+            yield from _describe(name, before, after)
+
+
+def _describe(name: str, before: object, after: object) -> Iterator[str]:
+    if before is None:
+        yield f"{name} added"
+    elif after is None:
+        yield f"{name} removed"
+    elif isinstance(before, list) and isinstance(after, list) and set(before) != set(after):
+        for item in sorted(set(after) - set(before)):
+            yield f"{name} {item} added"
+        for item in sorted(set(before) - set(after)):
+            yield f"{name} {item} removed"
+    else:
+        yield f"{name} changed"

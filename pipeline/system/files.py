@@ -12,6 +12,7 @@ from typing import TypeVar
 import msgspec
 import xxhash
 
+from pipeline.errors import PipelineError
 from pipeline.system.digests import ABSENT as ABSENT
 from pipeline.system.digests import digest as digest
 from pipeline.system.digests import stamp as stamp
@@ -136,3 +137,35 @@ class Scratch(msgspec.Struct, frozen=True):
         finally:
             if not self.keep:
                 shutil.rmtree(path, ignore_errors=True)
+
+
+def copy_linked_files(path: Path, copying: frozenset[Path] = frozenset()) -> list[Path]:
+    """Replaces each link at or below `path` with a copy of what it points to. Returns the files that were copied."""
+    if not path.is_symlink():
+        if path.is_dir():
+            return [copied for child in sorted(path.iterdir()) for copied in copy_linked_files(child, copying)]
+        if path.exists() and not path.is_file():
+            raise PipelineError(f"{path.name} is neither a file nor a folder")
+        return []
+    target = Path(os.path.realpath(path))
+    if not (target.is_file() or target.is_dir()):
+        raise PipelineError(f"{path.name} is a link to {path.readlink()}, which is neither a file nor a folder")
+    if target in copying or path.parent.resolve().is_relative_to(target):
+        raise PipelineError(f"{path.name} is a link to {path.readlink()}, which holds that link")
+    path.unlink()
+    if target.is_file():
+        shutil.copy(target, path)
+        return [target]
+    path.mkdir()
+    for child in target.iterdir():
+        (path / child.name).symlink_to(child)
+    return copy_linked_files(path, copying | {target})
+
+
+def remove_all(path: str) -> None:
+    """Removes each link at or below `path`, and nothing that one points to."""
+    if os.path.islink(path):
+        os.unlink(path)
+    elif os.path.isdir(path):
+        for name in os.listdir(path):
+            remove_all(f"{path}/{name}")

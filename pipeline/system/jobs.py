@@ -1,20 +1,136 @@
-"""What the commands of one run share, and running work side by side."""
+"""Running work side by side: the cores and memory that it shares, and process groups that die with us."""
 
+import heapq
+import itertools
 import math
+import os
+import shlex
+import subprocess
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Self, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
 
-from pipeline.errors import Stopped
-from pipeline.system import limits
-from pipeline.system.groups import Group
-from pipeline.system.slots import Slots
+from pipeline.errors import PipelineError, Stopped
+from pipeline.system import events, limits
+
+_LEADER = ("/bin/sh", "-c", "read _; kill -KILL 0")
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class _Waiter(NamedTuple):
+    """The least is served first."""
+
+    patience: float
+    arrival: int
+    needs: int
+    turn: threading.Event
+
+
+class Slots:
+    """A semaphore for cores and memory, which serves the most urgent waiter first."""
+
+    def __init__(self, count: int, memory: Callable[[], int] = limits.available_memory) -> None:
+        """`memory` is asked once, when two jobs first want to run together."""
+        self.count = count
+        self._memory = cache(memory)
+        self._busy: list[int] = []  # the bytes that each running job is expected to need
+        self._waiting: list[_Waiter] = []
+        self._arrivals = itertools.count()
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def take(self, urgency: float = 0, needs: int = 0) -> Iterator[None]:
+        turn = threading.Event()
+        with self._lock:
+            heapq.heappush(self._waiting, _Waiter(-urgency, next(self._arrivals), needs, turn))
+            self._serve()
+        turn.wait()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._busy.remove(needs)
+                self._serve()
+
+    def _serve(self) -> None:
+        while self._waiting and self._has_room_for(self._waiting[0]):
+            waiter = heapq.heappop(self._waiting)
+            self._busy.append(waiter.needs)
+            waiter.turn.set()
+
+    def _has_room_for(self, waiter: _Waiter) -> bool:
+        if not self._busy:
+            return True  # a job that is too large for the machine still gets its chance, alone
+        return len(self._busy) < self.count and sum(self._busy) + waiter.needs <= self._memory()
+
+
+class Group:
+    """Processes that die together, with their descendants and those of the groups below.
+
+    The leader of the process group is a shell that kills it when its pipe from us closes. A signal
+    handler could not do this job, because it does not run when we are killed with SIGKILL.
+    """
+
+    def __init__(self, parent: "Group | None" = None) -> None:
+        self._lock = threading.RLock()
+        self._leader: subprocess.Popen[bytes] | None = None
+        self._below: set[Group] = set()
+        self._parent = parent
+        self.killed = False
+        if parent:
+            with parent._lock:
+                parent._below.add(self)
+                self.killed = parent.killed
+
+    def start(
+        self, cmd: Sequence[str], cwd: Path | None = None, env: Mapping[str, str] = {}, **options: Any
+    ) -> "subprocess.Popen[bytes]":
+        """Starts `cmd`, with `env` added to our own environment."""
+        with self._lock:
+            if self.killed:
+                raise Stopped
+            if not self._leader:
+                self._leader = subprocess.Popen(_LEADER, stdin=subprocess.PIPE, process_group=0)
+            events.emit(events.Detail(f"$ {_pasteable(cmd, cwd, env)}"))
+            try:
+                return subprocess.Popen(
+                    cmd,
+                    cwd=cwd,
+                    env={**os.environ, **env} if env else None,
+                    stdin=subprocess.DEVNULL,
+                    process_group=self._leader.pid,
+                    **options,
+                )
+            except OSError as error:
+                raise PipelineError(f"cannot run {cmd[0]}: {error.strerror}") from None
+            except ValueError as error:  # a null character, which TOML allows in a string
+                raise PipelineError(f"cannot run {cmd[0]}: {error}") from None
+
+    def kill(self) -> None:
+        with self._lock:
+            self.killed = True
+            leader = self._leader
+            self._leader = None
+            below = list(self._below)
+        for group in below:
+            group.kill()
+        if leader:
+            leader.communicate()
+        if self._parent:
+            with self._parent._lock:
+                self._parent._below.discard(self)
+
+
+def _pasteable(cmd: Sequence[str], cwd: Path | None, env: Mapping[str, str]) -> str:
+    variables = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
+    text = " ".join([*variables, shlex.join(cmd)])
+    return f"(cd {shlex.quote(str(cwd))} && {text})" if cwd else text
 
 
 class Jobs:

@@ -12,8 +12,8 @@ from typing import NamedTuple, NoReturn
 
 from pipeline.errors import HUNG, CommandError, Stopped
 from pipeline.system import events, jobs
-from pipeline.system.groups import Group
-from pipeline.system.peak import PeakMeter
+from pipeline.system.jobs import Group
+from pipeline.system.limits import PeakMeter
 
 _CHUNK_BYTES = 1 << 16
 _MOST_CHUNKS = 1 << 14  # a command that prints without end loses the middle

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pipeline.errors import PipelineError, Stopped, clip, ending
 from pipeline.system import events, jobs
-from pipeline.system.groups import Group
+from pipeline.system.jobs import Group
 
 T = TypeVar("T")
 

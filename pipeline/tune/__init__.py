@@ -1,1 +1,1 @@
-"""Building, verifying and timing candidates in worker processes, and choosing among them."""
+"""Which candidate is fastest: the search, and the tuning files that keep its winners."""

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from pipeline.devices.device import Device
-from pipeline.devices.outcome import Outcome
+from pipeline.device.device import Device
+from pipeline.device.outcome import Outcome
 from pipeline.model.findings import Status
 from pipeline.model.op import Params, Workload
 from pipeline.model.winner import Winner

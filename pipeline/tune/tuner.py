@@ -1,4 +1,4 @@
-"""Tuning one variant on one bench."""
+"""Tuning one variant on one device, and picking its winners from noisy times."""
 
 import random
 import threading
@@ -6,27 +6,62 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from pipeline.devices.outcome import Outcome
-from pipeline.model import default_candidates, space
+from pipeline.device.outcome import Outcome, Timing
+from pipeline.model import space
 from pipeline.model.op import Candidate, Variant
 from pipeline.model.sizes import cdiv
 from pipeline.model.winner import Winner
 from pipeline.system import jobs
-from pipeline.tune import choosing
-from pipeline.tune.bench import Bench
 from pipeline.tune.search import Search
+from pipeline.verify.evaluator import Evaluator
+
+_FINALISTS = 4  # for each workload
+_NARROWEST_TIE = 0.005  # a gap below this is a tie, however quiet the timings are
+_WIDEST_TIE = 0.05  # keeps one wild sample from making a slow candidate look tied
+_STANDARD_ERRORS = 2
 
 _LARGEST_SPACE = 50_000  # the model looks at every candidate each time, so a larger space is sampled
 _ROUNDS_OF_LEARNING = 6  # batches for each job, so that the model hears of some before it chooses the rest
 _FEWEST_PER_THREAD = 4  # candidates; with fewer, most would be chosen before any was measured
 
 
+class _Entrant(NamedTuple):
+    outcome: Outcome
+    timing: Timing  # on one workload
+
+
+def finalists(passed: Sequence[Outcome], defaults: int = 1) -> list[Candidate]:
+    """The defaults and each workload's leaders, to be timed again: the least of many noisy times is partly luck."""
+    chosen = {outcome.candidate for outcome in passed[:defaults]}
+    for workload in range(len(passed[0].timings)):
+        ranked = sorted(_timed(passed, workload), key=lambda entrant: entrant.timing.ms)
+        chosen.update(entrant.outcome.candidate for entrant in ranked[:_FINALISTS])
+    return [outcome.candidate for outcome in passed if outcome.candidate in chosen]
+
+
+def fastest(passed: Sequence[Outcome], workload: int) -> Outcome:
+    """The first that ties with the best time for the workload with this index."""
+    entrants = _timed(passed, workload)
+    best = min((entrant.timing for entrant in entrants), key=lambda timing: timing.ms)
+    return next(entrant.outcome for entrant in entrants if ties(entrant.timing, best))
+
+
+def ties(one: Timing, other: Timing) -> bool:
+    noise = _STANDARD_ERRORS * (one.noise + other.noise)
+    margin = max(_NARROWEST_TIE, min(noise, _WIDEST_TIE))
+    return max(one.ms, other.ms) <= min(one.ms, other.ms) * (1 + margin)
+
+
+def _timed(passed: Sequence[Outcome], workload: int) -> list[_Entrant]:
+    return [_Entrant(outcome, timing) for outcome in passed if (timing := outcome.timings[workload])]
+
+
 class Tuner:
-    def __init__(self, bench: Bench, variant: Variant) -> None:
+    def __init__(self, bench: Evaluator, variant: Variant) -> None:
         self.device = bench.device
         self.variant = variant
         self._ranked = bench.defaults(variant)
-        self.defaults = default_candidates.candidates_of(self._ranked)
+        self.defaults = space.candidates_of(self._ranked)
         self.workloads = bench.timed_workloads(variant)
         self.outcomes: dict[Candidate, Outcome] = {}
         self.lacked_memory = False  # for some candidate, which may therefore have lost unfairly
@@ -178,12 +213,12 @@ class Tuner:
         """`outcomes` starts with the defaults'."""
         passed = [outcome for outcome in outcomes if outcome.passed]
         if len(passed) > 1:
-            passed = self._timed_again(choosing.finalists(passed, len(self.defaults)))
+            passed = self._timed_again(finalists(passed, len(self.defaults)))
         winners = []
         for index, workload in enumerate(self.workloads):
-            serving = default_candidates.serving(self._op, self._ranked, workload)
+            serving = space.default_serving(self._op, self._ranked, workload)
             default = next(outcome for outcome in passed if outcome.candidate == serving)
-            best = choosing.fastest([default, *passed], index)
+            best = fastest([default, *passed], index)
             times = best.ms(index), default.ms(index)
             winners.append(Winner(self.device.name, best.candidate, workload, self.device.sm, *times))
         return winners

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 
-from pipeline.cli import new_op
+from pipeline.cli.kp_init import op_texts
 from pipeline.model import schema
 from tests.support.schemas import schemas
 
@@ -35,7 +35,7 @@ def test_the_folder_builds_as_far_as_its_blanks(project):
 @given(schemas())
 def test_any_schema_gives_files_that_agree(text):
     parsed = schema.parse(text)
-    texts = new_op.texts(parsed)
+    texts = op_texts(parsed)
     table = tomllib.loads(texts["op.toml"])
     assert schema.parse(table["schema"]) == parsed
     assert list(table.get("shapes", ())) == [tensor.name for tensor in parsed.tensors]

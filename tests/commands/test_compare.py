@@ -5,16 +5,14 @@ import subprocess
 import pytest
 
 from pipeline import PipelineError
-from pipeline.commands import comparison, differing
-from pipeline.commands.comparison import Comparison
-from pipeline.commands.differing import Change
-from pipeline.commands.inventory import Item, Place
-from pipeline.devices.counts import Counts, LaunchCounts
+from pipeline.commands.compare import command, comparison
+from pipeline.commands.compare.comparison import Change, Comparison
+from pipeline.commands.compare.snapshot import Item, Place
+from pipeline.device.device import Counts, LaunchCounts
 from pipeline.model.archs import Target
 from pipeline.model.op import Workload
-from pipeline.nvcc.trail import Kernel
-from pipeline.system import revisions
-from pipeline.tune.counter import Counted
+from pipeline.nvcc.compile_log import Kernel
+from pipeline.verify.profiles import Counted
 from tests.support.projects import FILL, Project, kernel_file
 from tests.support.stand_in import FILE, log
 
@@ -95,11 +93,11 @@ def test_a_revision_comes_whole_with_its_submodules(tmp_path, monkeypatch):
     commit(outer)
     (outer / "third party/file").write_text("new")
     monkeypatch.chdir(outer)
-    tree = revisions.export("HEAD", tmp_path / "exported").here
+    tree = command.export_revision("HEAD", tmp_path / "exported").here
     assert (tree / "file").read_text() == (tree / "third party/file").read_text() == "old"
     for unknown in ("nowhere", "--all", "HEAD:file"):
         with pytest.raises(PipelineError, match="git knows no commit"):
-            revisions.export(unknown, tmp_path / "other")
+            command.export_revision(unknown, tmp_path / "other")
 
 
 def test_a_kernel_that_takes_anothers_place_is_set_against_it():
@@ -108,7 +106,7 @@ def test_a_kernel_that_takes_anothers_place_is_set_against_it():
         launches = [LaunchCounts(launched, {"k.cu:1": Counts(bank_conflicts=conflicts)})]
         return Item(Place("op", target="sm_80"), {}, kernels, Counted(Target(80), Workload({}), launches))
 
-    (change,) = differing.changes([item("plain", 31)], [item("padded", 0)])
+    (change,) = comparison.changes([item("plain", 31)], [item("padded", 0)])
     assert (change.kernel, change.what) == ("plain → padded", "registers 20 → 24, bank conflicts 31 → 0")
 
 

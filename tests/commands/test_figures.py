@@ -1,5 +1,5 @@
-from pipeline.commands import figures
-from pipeline.devices.counts import Counts, LaunchCounts
+from pipeline.commands import report
+from pipeline.device.device import Counts, LaunchCounts
 
 
 def full_warps(instructions, **more):
@@ -15,5 +15,5 @@ def test_waste_ranks_above_volume_and_idle_lanes_are_shown_too():
         "k.cu:5": Counts(instructions=100, lanes=100),
         "k.cu:6": full_warps(500),
     }
-    worst = figures.worst_lines(LaunchCounts("k", lines))
+    worst = report.worst_lines(LaunchCounts("k", lines))
     assert [line.place for line in worst] == ["k.cu:3", "k.cu:2", "k.cu:1", "k.cu:5"]

@@ -1,9 +1,9 @@
 import pytest
 
-from pipeline.compiling.builder import Builder, Tools
-from pipeline.compiling.candidates import Candidates
-from pipeline.model.default_candidates import Defaults
+from pipeline.compile.builder import Builder, Tools
+from pipeline.compile.candidates import Candidates
 from pipeline.model.library import read_library
+from pipeline.model.space import Defaults
 from pipeline.project import layout
 from pipeline.project.recipe import Recipe
 from pipeline.store.folder import Folder

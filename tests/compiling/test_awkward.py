@@ -9,11 +9,11 @@ import subprocess
 
 import pytest
 
-from pipeline.compiling import hazards
-from pipeline.compiling.text import NAMESPACE, Inseparable
-from pipeline.compiling.units import Units
 from pipeline.nvcc import plan
 from pipeline.system import files
+from pipeline.unity import safety
+from pipeline.unity.source import NAMESPACE, Inseparable
+from pipeline.unity.unity_build import UnityBuild
 from tests.compiling import awkward
 from tests.support.projects import NVCC
 
@@ -41,12 +41,12 @@ def shared_ptx(units, unit):
     if not unit.is_shared:
         return None
     try:
-        hazards.check_headers(["kernels/twice/own.h"], units.op.source.parent)
+        safety.check_headers(["kernels/twice/own.h"], units.op.source.parent)
         for kind, phase in [(plan.PREPROCESS, "-E"), (plan.CICC, "-ptx")]:
             output = nvcc(units.args(unit), phase)
             if output is None:
                 return None
-            hazards.inspect(kind, output)
+            safety.inspect_stage(kind, output)
     except Inseparable:
         return None
     return output
@@ -61,7 +61,7 @@ def test_a_shared_unit_means_what_the_file_means_alone(cold, candidates):
         cold.write("kernels/twice/own.h", generated.header.encode())
         cold.op(source=generated.source.encode(), dtypes=["int32", "int64"])
         loaded = candidates()
-        units = Units(loaded)
+        units = UnityBuild(loaded)
         unit, *_ = units.plan_whole(loaded.defaults)
         ptx = shared_ptx(units, unit)
         if ptx is None:

@@ -6,18 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.compiling import callees, fingerprints
-from pipeline.compiling.builder import Builder, Tools
-from pipeline.compiling.candidates import Candidates
-from pipeline.compiling.fingerprints import Fingerprints
-from pipeline.model.default_candidates import Defaults
+from pipeline.compile.builder import Builder, Tools
+from pipeline.compile.candidates import Candidates
 from pipeline.model.library import read_library
+from pipeline.model.space import Defaults
 from pipeline.project import layout
 from pipeline.project.recipe import Recipe
 from pipeline.store.folder import Folder
 from pipeline.store.inputs import Checker
 from pipeline.system import files
 from pipeline.system.files import Scratch
+from pipeline.tune.fingerprint import Fingerprints, plain_name
 from tests.support.projects import NVCC
 from tests.support.toolchain import ROOMY
 
@@ -145,7 +144,7 @@ def test_the_machine_does_not_count(here, fingerprint, monkeypatch, tmp_path):
 
 
 def test_a_template_counts_as_it_is_rendered(here, fingerprint, monkeypatch):
-    monkeypatch.setattr(fingerprints, "_FIRST_RENDERED", 1)
+    monkeypatch.setattr("pipeline.tune.fingerprint._FIRST_RENDERED", 1)
     text = "{% if A == 1 %}int loser;{% endif %}\n{% if A + B == 2 %}{% include 'winner.j2' %}{% endif %}\n"
     here.op(source=text, file="k.cu.j2", tune="params = { A = [0, 1], B = [0, 1] }")
     here.write("kernels/winner.j2", '#include "fast.h"').write("kernels/twice/fast.h", "int fast;")
@@ -177,4 +176,4 @@ def test_plain_sources_count_if_they_may_be_called(here, fingerprint):
     ("symbol", "name"), [("f", "f"), ("_Z2f13Arg", "f1"), ("_ZNK2my3Box4sizeEv", "size"), ("_ZN3BoxC1Ev", "Box")]
 )
 def test_a_symbols_plain_name(symbol, name):
-    assert callees.plain_name(symbol) == name
+    assert plain_name(symbol) == name

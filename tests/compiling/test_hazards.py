@@ -2,9 +2,9 @@
 
 import pytest
 
-from pipeline.compiling import hazards
-from pipeline.compiling.text import NAMESPACE, Inseparable
 from pipeline.nvcc import plan
+from pipeline.unity import safety
+from pipeline.unity.source import NAMESPACE, Inseparable
 
 IDS = ["a" * 12, "b" * 12]
 TOOLKIT = """
@@ -28,7 +28,7 @@ static_assert({start} >= 0, "kp_body");
 static_assert({start + counter_step} >= 0, "kp_body");
 }}
 """
-    hazards.inspect(plan.PREPROCESS, text.encode())
+    safety.inspect_stage(plan.PREPROCESS, text.encode())
 
 
 # For each: the preamble, the body, and the reason.
@@ -132,16 +132,16 @@ def test_a_unit_without_its_marks_is_refused():
 
 def test_a_variable_is_not_taken_for_the_librarys_by_a_part_of_its_name():
     with pytest.raises(Inseparable, match="a variable"):
-        hazards.inspect(plan.CICC, b".global .align 4 .u32 _ZZN14_INTERNAL_k_cu4nextEvE9lastState;")
+        safety.inspect_stage(plan.CICC, b".global .align 4 .u32 _ZZN14_INTERNAL_k_cu4nextEvE9lastState;")
 
 
 def test_the_librarys_internal_variables_are_shared():
-    hazards.inspect(plan.CICC, b".global .align 1 .b8 _ZN14_INTERNAL_k_cu4cuda3std6ignoreE[1];")
+    safety.inspect_stage(plan.CICC, b".global .align 1 .b8 _ZN14_INTERNAL_k_cu4cuda3std6ignoreE[1];")
 
 
 def test_a_device_function_that_a_body_only_declares_is_refused():
     with pytest.raises(Inseparable, match="another file defines"):
-        hazards.inspect(plan.CICC, f".extern .func _ZN25{NAMESPACE}{IDS[0]}1fEv".encode())
+        safety.inspect_stage(plan.CICC, f".extern .func _ZN25{NAMESPACE}{IDS[0]}1fEv".encode())
 
 
 @pytest.mark.parametrize(
@@ -160,9 +160,9 @@ def test_a_header_that_would_act_differently_is_refused(tmp_path, text, reason):
     (tmp_path / "op/config.h").touch()
     (tmp_path / "common.h").write_text(text)
     with pytest.raises(Inseparable, match=reason):
-        hazards.check_headers([str(tmp_path / "common.h")], tmp_path / "op")
+        safety.check_headers([str(tmp_path / "common.h")], tmp_path / "op")
 
 
 def test_a_header_may_save_and_restore_a_macro_itself(tmp_path):
     (tmp_path / "common.h").write_text('#pragma push_macro("A")\n#pragma pop_macro("A")\n')
-    hazards.check_headers([str(tmp_path / "common.h")], None)
+    safety.check_headers([str(tmp_path / "common.h")], None)

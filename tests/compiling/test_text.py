@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.compiling.text import Inseparable, split
+from pipeline.unity.source import Inseparable, split
 
 
 def parts(above="", below=""):

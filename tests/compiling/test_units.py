@@ -8,11 +8,11 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from pipeline import CompileError
-from pipeline.compiling.planning import Unit
-from pipeline.compiling.units import Units
-from pipeline.model.flavour import Flavour
+from pipeline.model.archs import Backend
 from pipeline.model.op import Candidate
-from pipeline.tune.worker import builds
+from pipeline.unity.batch import Batch
+from pipeline.unity.unity_build import UnityBuild
+from pipeline.verify import builds
 from tests.compiling.conftest import LARGEST_GROUP
 from tests.support.projects import DOUBLE, NO_SPECIAL_MATHS, ROOT, kernel_file
 
@@ -194,7 +194,7 @@ def test_adding_a_variant_disturbs_one_group(cold, candidates):
         cold.op(n=1).edit("kernels/twice/op.toml", "[variants]", f"[variants]\nn = {list(range(count))}")
         cold.edit("kernels/twice/op.toml", "{ n = 1 }", "{}")
         loaded = candidates()
-        return {unit.id: len(unit.members) for unit in Units(loaded).plan(loaded.defaults)}
+        return {unit.id: len(unit.members) for unit in UnityBuild(loaded).plan(loaded.defaults)}
 
     before, after = groups(40), groups(41)
     assert len(before.keys() - after.keys()) == 1
@@ -207,7 +207,7 @@ def test_only_candidates_with_one_preamble_and_one_set_of_targets_share(cold, ca
     source = "#define WIDE {{ dtype.endswith('64') | int }}\n" + kernel_file("twice")
     cold.op(source=source, file="k.cu.j2", dtypes=["float32", "int32", "float64", "int64"])
     loaded = candidates()
-    groups = [{member.variant["dtype"] for member in unit.members} for unit in Units(loaded).plan(loaded.defaults)]
+    groups = [{member.variant["dtype"] for member in unit.members} for unit in UnityBuild(loaded).plan(loaded.defaults)]
     assert sorted(map(sorted, groups)) == [["float32", "int32"], ["float64", "int64"]]
 
 
@@ -218,7 +218,7 @@ def test_a_candidate_that_does_not_compile_is_rejected_alone(cold, candidates):
     cold.op(source=kernel_file("twice", body), tune=f"params = {{ MODE = {list(range(8))} }}").doit("codegen")
     loaded = candidates()
     batch = [Candidate({"dtype": "float32"}, {"MODE": mode}) for mode in range(8)]
-    built = builds.build(loaded, Unit(tuple(batch), loaded.op.targets), Flavour.REAL, cold / "libraries")
+    built = builds.build_batch(loaded, Batch(tuple(batch), loaded.op.targets), Backend.REAL, cold / "libraries")
     errors = {mode: built[batch[mode]] for mode in range(8) if isinstance(built[batch[mode]], CompileError)}
     assert errors.keys() == {2, 5}
     for mode, error in errors.items():

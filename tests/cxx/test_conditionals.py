@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline import PipelineError
-from pipeline.cxx.conditionals import reject_constants
+from pipeline.verify.schema_check import reject_constants
 
 
 @pytest.mark.parametrize(

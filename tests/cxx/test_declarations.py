@@ -1,7 +1,7 @@
 import pytest
 
-from pipeline.cxx.declarations import Kind, declared
-from pipeline.cxx.tokens import NotUnderstood
+from pipeline.unity.declarations import Kind, declared
+from pipeline.unity.tokens import NotUnderstood
 
 
 @pytest.mark.parametrize(

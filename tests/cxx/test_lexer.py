@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from pipeline.cxx import lexer
+from pipeline.nvcc import lexer
 
 
 def tokens(text):

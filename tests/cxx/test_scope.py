@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.cxx.scope import Scope
+from pipeline.unity.scope import Scope
 
 TEXT = """
 # 1 "{.h"

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pipeline.devices import device
+from pipeline.device import device
 from pipeline.model.archs import Target
 from tests.emulator import test_cutlass, test_oracles, test_right_code
 from tests.support import hardware

@@ -47,7 +47,7 @@ def test_an_architecture_that_cannot_run_fails_the_build_until_it_is_named(proje
 
 def test_it_is_the_shared_unit_that_runs(project):
     # With the scanner's help taken away, a unit changes what this file means.
-    project.dodo("from pipeline.compiling import hazards\nhazards.inspect = lambda kind, output: None")
+    project.dodo("from pipeline.unity import safety\nsafety.inspect_stage = lambda kind, output: None")
     above = '__device__ int factor(int) { return 2; }\n#include "op.h"\n__device__ int factor(float) { return 3; }'
     source = kernel_file("twice", "if (i < n) out[i] = factor(0) * x[i];").replace('#include "op.h"', above)
     source = source.replace("__device__", "__device__ __forceinline__")

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from pipeline import PipelineError
 from pipeline.model import expressions, size_rules, space
-from pipeline.model.default_candidates import Defaults
 from pipeline.model.op import Candidate
+from pipeline.model.space import Defaults
 
 VARIANT = {"dtype": "float32"}
 
@@ -35,7 +35,7 @@ EXPRESSIONS = [
 @given(a=st.integers(-4, 4), b=st.integers(0, 4), n=st.integers(0, 20), k=st.integers(-3, 20))
 def test_what_is_left_for_the_library_means_what_python_does(text, a, b, n, k):
     scope = {"__builtins__": expressions.FUNCTIONS, "A": a, "B": b, "dtype": "float32"}
-    rule = size_rules.settled(text, ["n", "k"], scope)
+    rule = size_rules._settled(text, ["n", "k"], scope)
     sizes = {"n": n, "k": k}
     assert (rule is not None and rule.allows(sizes)) == bool(eval(text, scope | sizes))
 

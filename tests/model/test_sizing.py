@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import PipelineError
-from pipeline.model import requirements, shapes, sizes, solving
+from pipeline.model import shapes, size_rules, sizes
 
 
 def table(schema="f(Tensor x) -> Tensor", shapes="x = ['n'], out = ['n']", check="n = 8", variants="", more=""):
@@ -104,12 +104,12 @@ CONDITIONS = [
 @given(st.sampled_from(CONDITIONS), st.integers(-9, 9), st.integers(-9, 9))
 def test_a_requirement_means_what_it_does_in_python(text, a, b):
     values = {"a": a, "b": b}
-    assert requirements.parse(text).is_broken(values) != eval(text, None, values)
+    assert size_rules.parse_requirement(text).is_broken(values) != eval(text, None, values)
 
 
 @given(st.sampled_from(["n + 1", "2 * n", "n * k - 3", "k - n", "(n + 1) * (k + 2)", "-n"]), st.integers(0, 99))
 def test_a_dimension_is_solved_for(text, n):
     known = {"k": 7}
-    (solution,) = solving.solve({"x": shapes.parse([text])}, ["x"], set(known))
+    (solution,) = shapes.solve({"x": shapes.parse([text])}, ["x"], set(known))
     size = eval(text, None, known | {"n": n})
     assert sizes.value_of(solution.value, known | {shapes.ANY: size}) == n

@@ -4,9 +4,9 @@ import pytest
 
 from pipeline import PipelineError
 from pipeline.model import expressions, space
-from pipeline.model.default_candidates import Defaults
 from pipeline.model.library import read_library
 from pipeline.model.op import Candidate
+from pipeline.model.space import Defaults
 
 SMALL = "params = { A = [1, 2, 4], B = [0, 1, 2], C = [0, 1] }"
 MILLION = "\n".join(f"params.{name} = {list(range(10))}" for name in "ABCDEF")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.nvcc import calls
+from pipeline.nvcc.call import parse, relative
 from pipeline.nvcc.plan import Uncacheable
 
 
@@ -14,13 +14,13 @@ def empty_folder(tmp_path, monkeypatch):
 
 
 def test_outputs_are_named_after_the_source():
-    call = calls.parse(["-cubin", "src/k.cu", "-MD"])
+    call = parse(["-cubin", "src/k.cu", "-MD"])
     assert call.output == Path("k.cubin")
     assert call.depfile == Path("k.d")
 
 
 def test_options_that_only_name_outputs_stay_out_of_the_key():
-    call = calls.parse(["-c", "k.cu", "-o", "a.o", "-MD", "-MP", "-MF", "b.d", "-MT", "c", "-Xcompiler", "-MP"])
+    call = parse(["-c", "k.cu", "-o", "a.o", "-MD", "-MP", "-MF", "b.d", "-MT", "c", "-Xcompiler", "-MP"])
     assert call.args == ["-c", "k.cu", "-MD", "-Xcompiler", "-MP"]
     assert call.target == "c"
     assert call.phony
@@ -39,10 +39,10 @@ def test_options_that_only_name_outputs_stay_out_of_the_key():
 )
 def test_other_calls_are_refused_under_a_reason(line, reason):
     with pytest.raises(Uncacheable, match=reason):
-        calls.parse(line.split())
+        parse(line.split())
 
 
 def test_only_paths_that_nvcc_opens_become_relative():
     base = Path.cwd()
     args = [f"{base}/k.cu", f"-I{base}/a,/usr/b", "-include", f"{base}/c.h", f"-DHOME={base}/d"]
-    assert calls.relative(args, str(base)) == ["k.cu", "-Ia,/usr/b", "-include", "c.h", f"-DHOME={base}/d"]
+    assert relative(args, str(base)) == ["k.cu", "-Ia,/usr/b", "-include", "c.h", f"-DHOME={base}/d"]

@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pipeline.nvcc import dryrun, keys, trail, variables
-from pipeline.nvcc.explaining import causes
+from pipeline.nvcc import compile_log, dryrun, environment, keys
+from pipeline.nvcc.keys import Site
 from pipeline.nvcc.plan import CICC, FATBINARY, PREPROCESS, PTXAS
-from pipeline.nvcc.site import Site
+from pipeline.nvcc.staged_call import causes
 from pipeline.system import files
 from pipeline.system.substitution import Substitution
 
@@ -40,7 +40,7 @@ def ingredients(kind, archs=(90,), digests=None, recorded=None, site=None, **opt
 
 def assert_named(old, new, cause):
     assert keys.key(new) != keys.key(old)
-    saved = trail.decode(files.pack(trail.Trail({"stage": old}))).keys["stage"]
+    saved = compile_log.decode(files.pack(compile_log.CompileLog({"stage": old}))).keys["stage"]
     assert causes(saved, old) == ""
     assert cause in causes(saved, new)
 
@@ -67,7 +67,7 @@ def test_a_change_gives_another_key_and_is_named(cause):
     assert_named(ingredients(kind, **before), ingredients(kind, **after), cause)
 
 
-@pytest.mark.parametrize("name", variables.HOST)
+@pytest.mark.parametrize("name", environment.HOST)
 def test_so_does_a_variable_of_the_host_compiler(monkeypatch, name):
     monkeypatch.delenv(name, raising=False)
     old = ingredients(PREPROCESS)

@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline import PipelineError
-from pipeline.nvcc import phases
+from pipeline.nvcc import cmdline
 from tests.support.projects import FILL
 
 COMPILE = ["-c", "k.cu"]
@@ -14,21 +14,21 @@ COMPILE = ["-c", "k.cu"]
 )
 def test_a_flag_that_changes_the_phase_is_named(flag):
     with pytest.raises(PipelineError, match=f"flag {flag} changes"):
-        phases.require_unchanged([*COMPILE, flag])
+        cmdline.require_plain_phase([*COMPILE, flag])
 
 
 def test_so_is_the_variable_or_the_file_that_it_is_in(tmp_path, monkeypatch):
     (tmp_path / "flags.rsp").write_text("--output-file=x.o")
     with pytest.raises(PipelineError, match=r"--output-file in the options file .*flags\.rsp"):
-        phases.require_unchanged([*COMPILE, f"-optf={tmp_path}/flags.rsp"])
+        cmdline.require_plain_phase([*COMPILE, f"-optf={tmp_path}/flags.rsp"])
     monkeypatch.setenv("NVCC_APPEND_FLAGS", "-O3 -ptx")
     with pytest.raises(PipelineError, match="-ptx in NVCC_APPEND_FLAGS"):
-        phases.require_unchanged(COMPILE)
+        cmdline.require_plain_phase(COMPILE)
 
 
 @pytest.mark.parametrize("more", [["-dc"], ["-MD"], ["-Xlinker", "-E"], ["-DA=-ptx"], ["--ptxas-options=-v"]])
 def test_flags_that_still_give_an_object_pass(more):
-    phases.require_unchanged([*COMPILE, *more])
+    cmdline.require_plain_phase([*COMPILE, *more])
 
 
 def test_an_op_reports_the_flag(project):

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from pipeline.nvcc import wrappers
+from pipeline.nvcc import environment
 from tests.support.launching import Bench
 from tests.support.projects import FILL, LEAN, NVCC, TOOLKITS, Project, kernel_file, require
 
@@ -399,8 +399,8 @@ def test_a_script_for_nvcc_is_asked_what_it_runs_today(bench):
 )
 def test_only_a_script_that_just_passes_its_arguments_on_is_not_asked(bench, text, may_vary):
     script = bench.script("nvcc", text)
-    assert wrappers.may_vary(script) == may_vary
-    assert wrappers.may_vary(bench.script("outer", f'exec {script} "$@"'))
+    assert environment.may_vary(script) == may_vary
+    assert environment.may_vary(bench.script("outer", f'exec {script} "$@"'))
 
 
 @pytest.mark.parametrize("change", ["its time", "its text", "both were read"])

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline import PipelineError, backend
 from pipeline.model.library import read_library
-from pipeline.publishing import metadata, own_python, wheel
+from pipeline.package import metadata, own_python, wheel
 
 OURS = '[build-system]\nbuild-backend = "pipeline.backend"\n'
 

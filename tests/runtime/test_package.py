@@ -9,10 +9,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from pipeline.device import harness
 from pipeline.model import schema
-from pipeline.tune.worker import harness
-from pipeline.tune.worker.arrays import DeviceArray
-from pipeline.tune.worker.placing import contiguous
+from pipeline.verify.device_array import DeviceArray
+from pipeline.verify.placement import contiguous
 from tests.support.projects import kernel_file
 from tests.support.schemas import FULL
 

@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.store.cache import Cache
 from pipeline.store.folder import Folder
-from pipeline.store.inputs import Snapshot
+from pipeline.store.inputs import FileStates
 from pipeline.system import files
 
 KEY = files.key("some work")
@@ -19,7 +19,7 @@ def write_headers(folder, count):
     paths = [folder / f"{number}.h" for number in range(count)]
     for path in paths:
         files.write(path, "int x;")
-    return frozenset({Snapshot.of({str(path): files.digest(path) for path in paths})})
+    return frozenset({FileStates.of({str(path): files.digest(path) for path in paths})})
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pipeline.store import connection
-from pipeline.store.connection import Connection
+from pipeline.store import shared
+from pipeline.store.shared import Connection
 from pipeline.system import events
 from tests.support.projects import require
 
@@ -24,7 +24,7 @@ LAST = len(LARGE) - 1
 def connect(tmp_path, monkeypatch):
     """Takes a handler and a URL's scheme. The connection's warnings are in `connect.warnings`."""
     require(importlib.util.find_spec("opendal"), "OpenDAL")
-    monkeypatch.setattr(connection, "_PATIENCE", PATIENCE)
+    monkeypatch.setattr(shared, "_PATIENCE", PATIENCE)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tester")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "word")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")

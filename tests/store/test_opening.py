@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from pipeline import PipelineError
-from pipeline.store.opening import CacheSettings, in_use, open_store
+from pipeline.store.setup import CacheSettings, in_use, open_store
 from pipeline.system import events, files
 from tests.support.projects import require
 from tests.support.servers import free_port

@@ -15,7 +15,7 @@ import pytest
 from pipeline.nvcc.compiler import Compiler
 from pipeline.store.cache import Cache
 from pipeline.store.folder import Folder, seal
-from pipeline.store.opening import CacheSettings, open_store
+from pipeline.store.setup import CacheSettings, open_store
 from pipeline.system import files
 from pipeline.system.files import Scratch
 from tests.support.launching import Bench

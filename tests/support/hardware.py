@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from pipeline.device import discovery
 from pipeline.model.library import read_library
-from pipeline.tune import device, results
-from pipeline.tune.worker import given
-from pipeline.tune.worker.reference import Reference
+from pipeline.tune import tuning_file
+from pipeline.verify import inputs
+from pipeline.verify.reference import Reference
 
-NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not device.signs(), reason="there is no GPU")]
+NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not discovery.signs(), reason="there is no GPU")]
 
 # Two timers may differ by this factor, and then by what events and a cold cache add to a short kernel.
 FACTOR = 1.25
@@ -57,7 +58,7 @@ def retimed(project, package, place, timer):
     with contextlib.chdir(project.root):
         for op in read_library().ops:
             reference = Reference(op.reference)
-            variants = [tuned for path in results.paths(op) for tuned in results.read(path).variants]
+            variants = [tuned for path in tuning_file.paths(op) for tuned in tuning_file.read(path).variants]
             for winner in [winner for tuned in variants for winner in tuned.winners]:
                 arguments = _arguments(reference, op, winner, place)
                 function = getattr(package, op.name)
@@ -67,7 +68,7 @@ def retimed(project, package, place, timer):
 
 
 def _arguments(reference, op, winner, place):
-    arguments = given.arguments(reference, op, winner.candidate.variant, winner.workload, is_timed=True)
+    arguments = inputs.arguments(reference, op, winner.candidate.variant, winner.workload, is_timed=True)
     for name, value in arguments.items():
         if isinstance(value, np.ndarray):
             shape = op.shape(name, winner.workload)

@@ -6,10 +6,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.emulator import attaching
-from pipeline.model.archs import Target
-from pipeline.model.flavour import Flavour
-from pipeline.nvcc import device_code
+from pipeline.emulator import build
+from pipeline.model.archs import Backend, Target
+from pipeline.nvcc import compile_log
 from pipeline.project import layout
 from pipeline.system import files
 from tests.support.projects import NVCC, ROOT, Run, require
@@ -61,11 +60,11 @@ class Emulator:
         virtual = f"compute_{target.sm}{target.suffix}"
         compiling = [self.nvcc, "-c", "-std=c++17", "--keep", f"-gencode=arch={virtual},code={virtual}", *flags]
         _must(*compiling, source, "-o", "program.o", cwd=folder)
-        for name, data in attaching.note_files(device_code.collect(folder, str(source)), target).items():
+        for name, data in build.note_files(compile_log.collect_device_code(folder, str(source)), target).items():
             files.write(folder / name, data)
         files.write(folder / "watcher.cpp", WATCHER)
-        harness = self.root / layout.harness(Flavour.EMULATED)
-        parts = ["watcher.cpp", "program.o", attaching.NOTE_SOURCE, harness]
+        harness = self.root / layout.harness(Backend.EMULATED)
+        parts = ["watcher.cpp", "program.o", build.NOTE_SOURCE, harness]
         _must("g++", "-fPIE", "-pie", f"-DSM={target.sm}", *parts, f"-Wl,-rpath,{harness.parent}", cwd=folder)
         return Program(folder / "a.out")
 

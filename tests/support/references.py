@@ -3,7 +3,7 @@
 from pathlib import Path
 from textwrap import dedent
 
-from pipeline.tune.worker.reference import Reference
+from pipeline.verify.reference import Reference
 
 
 def write(path, text=""):

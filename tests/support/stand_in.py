@@ -10,13 +10,13 @@ from tests.support.toolchain import toolchain_in
 
 STAND_IN = """
 from pipeline.emulator import build
-from pipeline.tune import device
+from pipeline.device import discovery
 
 def emulated_harness(compiler, args):
     support, _ = build.support(compiler, args)
-    return device.emulator_harness(compiler, args, [support[name] for name in build.RUNTIME_OBJECTS])
+    return discovery.emulator_harness(compiler, args, [support[name] for name in build.RUNTIME_OBJECTS])
 
-device.gpu_harness, device.signs = emulated_harness, lambda: ["a stand-in"]
+discovery.gpu_harness, discovery.signs = emulated_harness, lambda: ["a stand-in"]
 """
 
 OP = """

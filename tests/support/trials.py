@@ -5,8 +5,8 @@ from textwrap import dedent
 import pytest
 
 from pipeline.model.library import read_library
-from pipeline.tune.worker import problem
-from pipeline.tune.worker.problem import Trial
+from pipeline.verify import trial
+from pipeline.verify.trial import Trial
 
 
 def unary(dtype="float32", n=1000, more=""):
@@ -39,7 +39,7 @@ def first_trial(read_op):
 
     def first_trial(table, reference):
         # A worker keeps each reference for a whole run, in which the project doesn't change.
-        problem.reference_at.cache_clear()
+        trial.reference_at.cache_clear()
         op = read_op(table, reference)
         variant = op.variants[0]
         return Trial(op, variant, op.fitting(op.checks, variant)[0], harness="", sm=80, checked=True)

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from pipeline.errors import PipelineError
-from pipeline.system import links
+from pipeline.system import files
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def out(tmp_path):
 @pytest.mark.parametrize(("target", "copy"), [("../theirs", "link/deep/a.cu"), ("../theirs/deep/a.cu", "link")])
 def test_a_link_becomes_a_copy(out, theirs, target, copy):
     (out / "link").symlink_to(target)
-    assert links.copy_in(out) == [theirs / "deep/a.cu"]
+    assert files.copy_linked_files(out) == [theirs / "deep/a.cu"]
     assert (out / copy).read_text() == "a"
     assert not (out / copy).samefile(theirs / "deep/a.cu")
 
@@ -30,7 +30,7 @@ def test_a_link_becomes_a_copy(out, theirs, target, copy):
 def test_a_link_in_a_linked_folder_is_left_as_it_was(out, theirs):
     (theirs / "b.cu").symlink_to("deep/a.cu")
     (out / "link").symlink_to(theirs)
-    links.copy_in(out)
+    files.copy_linked_files(out)
     assert (out / "link/b.cu").read_text() == "a"
     assert (theirs / "b.cu").is_symlink()
 
@@ -39,17 +39,17 @@ def test_a_link_in_a_linked_folder_is_left_as_it_was(out, theirs):
 def test_a_link_that_cannot_be_copied_is_named(out, target, cause):
     (out / "link").symlink_to(target)
     with pytest.raises(PipelineError, match=f"link is a link to {target}, which .*{cause}"):
-        links.copy_in(out)
+        files.copy_linked_files(out)
 
 
 def test_a_loop_in_a_linked_folder_ends(out, theirs):
     (theirs / "deep/up").symlink_to(theirs)
     (out / "link").symlink_to(theirs)
     with pytest.raises(PipelineError, match="holds that link"):
-        links.copy_in(out)
+        files.copy_linked_files(out)
 
 
 def test_a_pipe_is_refused_since_reading_it_would_hang(out):
     os.mkfifo(out / "pipe")
     with pytest.raises(PipelineError, match="pipe is neither a file nor a folder"):
-        links.copy_in(out)
+        files.copy_linked_files(out)

@@ -1,6 +1,6 @@
 import threading
 
-from pipeline.system.slots import Slots
+from pipeline.system.jobs import Slots
 
 LONG = 30  # seconds, for what must happen
 BRIEF = 0.1  # for what must not

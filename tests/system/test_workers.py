@@ -7,7 +7,7 @@ import time
 import pytest
 
 from pipeline import CompileError, PipelineError, errors
-from pipeline.emulator.lacking import CannotEmulate
+from pipeline.errors import CannotEmulate
 from pipeline.system import events, jobs, process
 from pipeline.system.workers import RemoteError, Worker, WorkerDied, WorkerTimeout
 

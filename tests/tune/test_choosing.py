@@ -1,6 +1,6 @@
-from pipeline.devices.outcome import Outcome, Timing
+from pipeline.device.outcome import Outcome, Timing
 from pipeline.model.op import Candidate
-from pipeline.tune import choosing
+from pipeline.tune import tuner
 
 
 def outcomes(*samples):
@@ -9,7 +9,7 @@ def outcomes(*samples):
 
 
 def winner(*samples):
-    return choosing.fastest(outcomes(*samples), workload=0).candidate.params["I"]
+    return tuner.fastest(outcomes(*samples), workload=0).candidate.params["I"]
 
 
 def test_the_fastest_wins():
@@ -30,4 +30,4 @@ def test_but_one_wild_sample_does_not_make_one():
 
 def test_the_default_is_a_finalist_however_slow():
     passed = outcomes((9.0,), (8.0,), (1.0,), (2.0,), (3.0,), (4.0,))
-    assert [candidate.params["I"] for candidate in choosing.finalists(passed)] == [0, 2, 3, 4, 5]
+    assert [candidate.params["I"] for candidate in tuner.finalists(passed)] == [0, 2, 3, 4, 5]

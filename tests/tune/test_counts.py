@@ -4,15 +4,15 @@ import shutil
 
 import pytest
 
-from pipeline.compiling.builder import Builder, Tools
+from pipeline.compile.builder import Builder, Tools
+from pipeline.compile.objects import Shipped
 from pipeline.model import space
 from pipeline.model.library import read_library
 from pipeline.model.op import Candidate
 from pipeline.project.recipe import Recipe
 from pipeline.store.folder import Folder
 from pipeline.system.files import Scratch
-from pipeline.tune import counter
-from pipeline.tune.shipping import Shipped
+from pipeline.verify.profiles import prepare, profile_all
 from tests.support.projects import NVCC, ROOT
 
 SOURCE = (ROOT / "tests/data/counted.cu").read_text()
@@ -56,11 +56,11 @@ def profiles(new_project, shared_cache):
         library = read_library()
         tools = Tools(NVCC, Folder(shared_cache, 1 << 40), Scratch(project / "build/.tmp"), 12)
         builder = Builder(tools, Recipe.of(library))
-        counter.prepare(builder)
+        prepare(builder)
         for op in library.ops:
             allowed = space.allowed(op, op.variants[0], 80, {"TILE": 32, "ROWS": 8})
             shipped = [Shipped(Candidate(op.variants[0], params), op.targets[0], "") for params in allowed]
-            counted = counter.profiles(builder, op, shipped, project / "build")
+            counted = profile_all(builder, op, shipped, project / "build")
             found[op.name] = {candidate.params.get("PAD"): counted[candidate] for candidate in counted}
     return found
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from pipeline.tune import layouts
-from pipeline.tune.layouts import Quirk
-from pipeline.tune.worker import placing
+from pipeline.verify.derived import Layout, Quirk, derived_checks
+from pipeline.verify.placement import of_check
 
 FLOAT32_BYTES = 4
 
@@ -25,7 +24,7 @@ def rows_op(checks="{ rows = 6, cols = 8 }", more='strided = ["x"]', rows="...ro
 def derived(first_trial):
     def derived(table):
         trial = first_trial(table, "def reference(x): return x")
-        checks = layouts.derived(trial.op, trial.variant)
+        checks = derived_checks(trial.op, trial.variant)
         return [replace(trial, workload=check.workload, layout=check.layout) for check in checks]
 
     return derived
@@ -35,7 +34,7 @@ def with_quirk(trials, quirk):
     """Where the elements of x lie."""
     chosen = [trial for trial in trials if trial.layout.quirk == quirk and trial.layout.tensor == "x"]
     assert chosen
-    return [placing.of_check(trial, "x") for trial in chosen]
+    return [of_check(trial, "x") for trial in chosen]
 
 
 def test_every_layout_that_callers_bring_is_derived(derived):
@@ -51,7 +50,7 @@ def test_every_layout_that_callers_bring_is_derived(derived):
 
 def test_what_the_interface_refuses_is_not(derived):
     found = [trial.layout for trial in derived(rows_op(more="", rows="rows"))]
-    assert found == [layouts.Layout(Quirk.OFFSET, "x"), layouts.Layout(Quirk.OFFSET, "out")]
+    assert found == [Layout(Quirk.OFFSET, "x"), Layout(Quirk.OFFSET, "out")]
 
 
 def test_the_quirks_are_real(derived):
@@ -66,7 +65,7 @@ def test_the_quirks_are_real(derived):
 def test_aligned_is_obeyed_and_no_more(derived, alignment):
     trials = derived(rows_op("{ rows = 6, cols = 7 }", f'strided = ["x"]\naligned = {{ x = {alignment} }}'))
     for trial in trials:
-        placement = placing.of_check(trial, "x")
+        placement = of_check(trial, "x")
         for elements in (placement.offset, *placement.strides[:-1]):
             assert elements * FLOAT32_BYTES % alignment == 0
     for placement in with_quirk(trials, Quirk.OFFSET):
@@ -75,7 +74,7 @@ def test_aligned_is_obeyed_and_no_more(derived, alignment):
 
 def test_no_two_elements_share_memory(derived):
     for trial in derived(rows_op()):
-        placement = placing.of_check(trial, "x")
+        placement = of_check(trial, "x")
         places = placement.view(np.arange(placement.size))
         assert len(np.unique(places)) == 8 * trial.workload.values["rows"]
 

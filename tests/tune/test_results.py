@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from pipeline.model.op import Candidate, Workload
 from pipeline.model.winner import Winner
 from pipeline.system import events
-from pipeline.tune import results
-from pipeline.tune.conditions import Conditions
-from pipeline.tune.results import Tuned
+from pipeline.tune import tuning_file
+from pipeline.tune.tuning_file import Provenance, Tuned
 
 GPU = "Fake A100"
 SM = 80
@@ -22,14 +21,14 @@ def tuned(dtype, block, sizes=(10,)):
     variant = {"dtype": dtype}
     workloads = [Workload({"n": n, "dims": (1, 2)}, absent=("bias",)) for n in sizes]
     winners = [Winner(GPU, Candidate(variant, {"BLOCK": block}), workload, SM, 0.5, 2.0) for workload in workloads]
-    return Tuned(variant, Conditions("space", "13.0.88", "13.0", "tokens"), winners)
+    return Tuned(variant, Provenance("space", "13.0.88", "13.0", "tokens"), winners)
 
 
 @pytest.fixture
 def path(tmp_path):
     path = tmp_path / "gpu.json"
     for dtype in ("float16", "float32"):
-        results.update(path, GPU, SM, tuned(dtype, 32))
+        tuning_file.update(path, GPU, SM, tuned(dtype, 32))
     return path
 
 
@@ -40,7 +39,7 @@ def annotate(path, place):
 
 
 def test_winners_are_read_as_they_were_written(path):
-    assert results.read(path).variants == [tuned("float16", 32), tuned("float32", 32)]
+    assert tuning_file.read(path).variants == [tuned("float16", 32), tuned("float32", 32)]
 
 
 PLACES = {
@@ -55,8 +54,8 @@ PLACES = {
 @pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
 def test_a_users_key_is_kept(path, place):
     annotate(path, place)
-    results.update(path, GPU, SM, tuned("float16", 64))
-    assert results.read(path).variants[0] == tuned("float16", 64)
+    tuning_file.update(path, GPU, SM, tuned("float16", 64))
+    assert tuning_file.read(path).variants[0] == tuned("float16", 64)
     assert place(json.loads(path.read_text()))["note"] == NOTE
 
 
@@ -64,7 +63,7 @@ def test_a_key_on_a_row_that_has_to_go_is_shown(path):
     annotate(path, PLACES["its winner"])
     seen = []
     with events.listening(seen.append):
-        results.update(path, GPU, SM, tuned("float16", 64, sizes=[20]))
+        tuning_file.update(path, GPU, SM, tuned("float16", 64, sizes=[20]))
     (warning,) = seen
     assert "n=10" in warning.text
     assert json.dumps(NOTE, ensure_ascii=False) in warning.text
@@ -72,10 +71,10 @@ def test_a_key_on_a_row_that_has_to_go_is_shown(path):
 
 def test_hidden_files_are_no_tuning_files(tmp_path):
     path = tmp_path / "tuning/gpu.json"
-    results.update(path, GPU, SM, tuned("float16", 32))
+    tuning_file.update(path, GPU, SM, tuned("float16", 32))
     path.with_name("._gpu.json").write_bytes(b"\0\5\26\7")
     path.with_name(".#gpu.json").symlink_to("someone@somewhere.1")
-    assert results.paths(SimpleNamespace(folder=tmp_path)) == [path]
+    assert tuning_file.paths(SimpleNamespace(folder=tmp_path)) == [path]
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 
 from pipeline import PipelineError
 from pipeline.model.library import read_library
-from pipeline.tune.worker import cases
-from pipeline.tune.worker.reference import Reference
+from pipeline.verify import trial
+from pipeline.verify.reference import Reference
 
 OP = """
 schema = "f(Tensor x, float a, int k, int[] ks, int? maybe=None) -> Tensor"
@@ -31,7 +31,7 @@ def make(unbuilt, monkeypatch):
         (op,) = read_library().ops
         (variant,) = op.variants
         (workload,) = op.fitting(op.checks, variant)
-        return cases.checked(Reference(op.reference), op, variant, workload)
+        return trial.checked_case(Reference(op.reference), op, variant, workload)
 
     return make
 

@@ -1,6 +1,6 @@
 from unittest.mock import Mock
 
-from pipeline.tune.worker.harness import Harness
+from pipeline.device.harness import Harness
 
 
 def test_a_bad_cluster_size_is_a_refused_launch_that_keeps_the_worker():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from pipeline import PipelineError
-from pipeline.devices.outcome import Failure
-from pipeline.tune.worker import comparing, judging, placing
+from pipeline.device.outcome import Failure
+from pipeline.verify import compare, mismatch, placement
 from tests.support.trials import unary
 
 FLOATS = ["float64", "float32", "float16", "bfloat16"]
@@ -20,9 +20,9 @@ def scaled_by(factor):
 
 def verdict(trial, **answers):
     """What is said against these answers, once they are rounded to their dtypes."""
-    got = {name: np.asarray(answer).astype(placing.dtype_of(trial, name)) for name, answer in answers.items()}
+    got = {name: np.asarray(answer).astype(placement.dtype_of(trial, name)) for name, answer in answers.items()}
     try:
-        judging.judge(trial, got)
+        compare.judge(trial, got)
     except Failure as failure:
         return f"error: {failure.cause}"
     return ""
@@ -218,8 +218,8 @@ def test_an_integer_within_its_atol_is_never_taken_for_unwritten(first_trial, dt
         unary(dtype, more="tolerance = { atol = 1 }"), "def reference(x): return x % 2 - (x.dtype.kind == 'i')"
     )
     want = right(trial)
-    poison = comparing.poison(want, np.dtype(dtype))
+    poison = mismatch.poison(want, np.dtype(dtype))
     for step in (0, 1):
-        judging.judge(trial, {"out": (want + step).astype(dtype)}, {"out": poison})
+        compare.judge(trial, {"out": (want + step).astype(dtype)}, {"out": poison})
     with pytest.raises(Failure, match="was never written"):
-        judging.judge(trial, {"out": poison}, {"out": poison})
+        compare.judge(trial, {"out": poison}, {"out": poison})

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pipeline.tune.worker.patterns import describe
+from pipeline.verify.mismatch import describe_pattern
 
 
 @pytest.mark.parametrize(
@@ -22,9 +22,9 @@ from pipeline.tune.worker.patterns import describe
 def test_how_the_wrong_elements_lie(shape, where, description):
     wrong = np.zeros(shape, bool)
     wrong[where] = True
-    assert describe(wrong) == description
+    assert describe_pattern(wrong) == description
 
 
 def test_a_dropped_tail_may_begin_inside_a_row():
     wrong = np.arange(100).reshape(10, 10) >= 64
-    assert describe(wrong) == "the last 36 elements"
+    assert describe_pattern(wrong) == "the last 36 elements"

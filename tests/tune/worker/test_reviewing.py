@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline.model.findings import Found
-from pipeline.tune.worker.reviewing import review
+from pipeline.verify.compare import review
 from tests.support.trials import unary
 
 DOUBLE = "def reference(x): return 2 * x\n"

@@ -45,5 +45,5 @@ def test_pytorch_is_shared_between_ops(torch):
 def test_none_of_pytorchs_modules_is_an_input():
     reference = returning("torch.ops.aten.relu(torch.ones(1))")
     reference.call("reference")
-    assert existing(reference.inputs) == {"kernels/add/reference.py"}
+    assert {path for path in existing(reference.inputs) if not path.endswith("/RECORD")} == {"kernels/add/reference.py"}
     assert Checker().change(reference.inputs) is None

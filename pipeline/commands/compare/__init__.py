@@ -1,0 +1,1 @@
+"""`doit compare`: this tree's shipped kernels beside those of a git revision."""

@@ -1,0 +1,1 @@
+"""From sources and candidates to objects and libraries."""

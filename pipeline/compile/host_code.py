@@ -1,0 +1,95 @@
+"""Compiling our own C++, which needs nothing of nvcc but its headers."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pipeline.codegen import dispatch, package
+from pipeline.compile.builder import Builder
+from pipeline.model.archs import Backend, Target
+from pipeline.model.library import Library
+from pipeline.model.op import Op
+from pipeline.model.winner import DispatchEntry
+from pipeline.nvcc import cmdline, host
+from pipeline.nvcc.compiler import Built, Compiler
+from pipeline.project import layout
+from pipeline.system import files, jobs
+
+_SHARED = "kp_library.cpp"
+_BRIDGE = "kp_python.cpp"
+
+# clang's CUDA prelude includes these, which CUDA 13 or a toolkit without cuRAND lacks.
+EMPTY_HEADERS = ("curand_mtgp32_kernel.h", "texture_fetch_functions.h")
+
+
+def toolkit_command(compiler: Compiler, args: Sequence[str] = ()) -> list[str]:
+    """The host compiler, with CUDA's headers."""
+    toolchain = compiler.toolchain(args)
+    cmd = [toolchain.cxx]
+    for folder in toolchain.include_dirs:
+        cmd += ["-isystem", folder]
+    return cmd
+
+
+def compile_file(compiler: Compiler, args: Sequence[str], path: Path) -> Built:
+    cmd = [*toolkit_command(compiler, args), "-std=c++17", "-O2", "-fPIC", "-c", str(path)]
+    return host.compile_cpp(compiler, cmd)
+
+
+def dispatch_table(
+    builder: Builder,
+    library: str,
+    op: Op,
+    routes: Sequence[DispatchEntry],
+    flavour: Backend,
+    *,
+    is_watched: bool,
+    emulated_sm: int | None = None,
+) -> Built:
+    """The op's C function, which checks a call and picks one of `routes`."""
+    sources = {"dispatch.cpp": dispatch.source(library, op, routes, is_watched, emulated_sm)}
+    (table,) = _compile_all(builder, layout.candidates(op.name) / flavour, sources)
+    return table
+
+
+def library_objects(builder: Builder, library: Library, flavour: Backend) -> list[Built]:
+    """What the ops' C functions share."""
+    shared = package.shared_sources()
+    files.write_all(layout.LINK_WORKSPACE, shared)
+    sources = {_SHARED: shared[_SHARED], f"{flavour}.cpp": package.library_source(library, flavour)}
+    return _compile_all(builder, layout.LINK_WORKSPACE, sources)
+
+
+def python_bridge(builder: Builder) -> Built:
+    """A library of its own, since only a Python process has the symbols that it needs."""
+    sources = package.bridge_sources()
+    files.write_all(layout.LINK_WORKSPACE, sources)
+    (compiled,) = _compile_all(builder, layout.LINK_WORKSPACE, {_BRIDGE: sources[_BRIDGE]})
+    linked = host.link(builder.compiler, [builder.toolchain().cxx], [compiled.data], ["-Wl,-z,undefs"])
+    return Built(linked.data, "", compiled.inputs | linked.inputs)
+
+
+def wrappers_object(builder: Builder, functions: Iterable[str]) -> Built:
+    (built,) = _compile_all(builder, layout.LINK_WORKSPACE, {"wrappers.cpp": dispatch.wrappers_source(functions)})
+    return built
+
+
+def _compile_all(builder: Builder, folder: Path, sources: dict[str, str]) -> list[Built]:
+    files.write_all(folder, package.api_headers() | sources)
+    args = builder.recipe.host_compiler_args()
+    return jobs.parallel(lambda name: compile_file(builder.compiler, args, folder / name), sources)
+
+
+def editor_command(builder: Builder, source: str | Path, own: Sequence[str], target: Target) -> dict[str, object]:
+    """One element of compile_commands.json."""
+    args = builder.recipe.flags(own)
+    toolchain = builder.toolchain(own)
+    words = ["clang++"]
+    if str(source).endswith(".cu"):
+        words += ["-xcuda", f"--cuda-path={toolchain.root}", f"--cuda-gpu-arch=sm_{target.sm}{target.suffix}"]
+        words += ["-nocudalib", "--cuda-host-only", "-Wno-unknown-cuda-version", f"-idirafter{layout.EDITOR_HEADERS}"]
+    words += cmdline.for_preprocessor(args)
+    standards = cmdline.values(args, "-std", "--std") or ["c++17"]
+    words.append(f"-std={standards[-1]}")
+    words += [f"-isystem{folder}" for folder in toolchain.include_dirs]
+    return {"directory": os.getcwd(), "file": os.path.abspath(source), "arguments": [*words, "-c", str(source)]}

@@ -1,0 +1,72 @@
+"""An op's objects in build/. Beside each lies its PTX, so that the emulator can run the very code that is linked."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from pipeline.model.archs import Target
+from pipeline.model.op import Candidate, Op
+from pipeline.model.winner import DispatchEntry
+from pipeline.nvcc import host
+from pipeline.nvcc.compile_log import DeviceCode
+from pipeline.nvcc.compiler import Built, Compiler
+from pipeline.project import layout
+from pipeline.store.inputs import Watch
+from pipeline.system import files
+
+_OBJECT = ".o"
+_DEVICE_CODE = ".code"
+_FUNCTION = "T"  # nm's letter
+
+
+def with_device_code(objects: Mapping[str, Built]) -> dict[str, Built]:
+    """The files to publish for `objects`. Both are by their names."""
+    found = dict(objects)
+    for name, built in objects.items():
+        found[name.removesuffix(_OBJECT) + _DEVICE_CODE] = Built(files.pack(built.device_code), "", frozenset())
+    return found
+
+
+def objects_in(*folders: Path) -> list[str]:
+    return [path for folder in folders for path in files.below(folder) if path.endswith(_OBJECT)]
+
+
+def read(path: str) -> Built:
+    watch = Watch()
+    data = Path(path).read_bytes()
+    beside = Path(path).with_suffix(_DEVICE_CODE)
+    if not beside.exists():
+        return Built(data, "", watch.inputs([path]))
+    code = files.unpack(beside.read_bytes(), tuple[DeviceCode, ...])
+    return Built(data, "", watch.inputs([path, beside]), device_code=code)
+
+
+def by_entry(compiler: Compiler, paths: Iterable[str]) -> dict[str, Built]:
+    """Each object, under the name of every entry point that it has."""
+    found = {}
+    for built in map(read, paths):
+        for symbol in host.symbol_table(compiler, built.data):
+            if symbol.letter == _FUNCTION:
+                found[symbol.name] = built
+    return found
+
+
+class Shipped(msgspec.Struct, frozen=True):
+    """What later tasks need to know of a route."""
+
+    candidate: Candidate
+    target: Target
+    entry: str
+
+
+def listed(routes: Sequence[DispatchEntry]) -> list[Shipped]:
+    return [Shipped(route.candidate, route.target, route.entry) for route in routes]
+
+
+def encode_shipped(routes: Sequence[DispatchEntry]) -> bytes:
+    return msgspec.json.encode(listed(routes))
+
+
+def shipped(op: Op) -> list[Shipped]:
+    return msgspec.json.decode(layout.shipped(op.name).read_bytes(), type=list[Shipped])

@@ -1,1 +1,0 @@
-"""From candidates and sources to objects and libraries."""

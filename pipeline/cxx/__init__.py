@@ -1,1 +1,0 @@
-"""Reading C++ text: one lexer, and what is built on it."""

@@ -1,0 +1,297 @@
+"""harness.cpp from Python."""
+
+import ctypes
+import os
+import re
+from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_void_p
+from enum import IntEnum
+from functools import cache
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pipeline.device.outcome import Declined, Failure, OutOfMemory
+from pipeline.errors import CannotEmulate, PipelineError
+from pipeline.model.archs import Backend
+from pipeline.model.findings import Finding, Found
+from pipeline.project import layout
+from pipeline.runtime._frameworks import CPU, CUDA
+from pipeline.system import process
+
+_MESSAGE_BYTES = 2044  # as in kp_abi.h
+_NAME_BYTES = 256  # as in cudaDeviceProp
+_UUID_BYTES = 16
+_HOST_PLACE = r"<([^<>]*)\+(0x[0-9a-f]+)>"  # a library and an offset in it
+
+
+class Code(IntEnum):
+    # Ours, as in kp_abi.h.
+    THROWN = -2
+    FAILED_CHECK = -1
+    # CUDA's, as in driver_types.h.
+    SUCCESS = 0
+    INVALID_VALUE = 1
+    MEMORY_ALLOCATION = 2
+    LAUNCH_OUT_OF_RESOURCES_OLD = 7  # what CUDA called 701 before version 10.1
+    INVALID_CONFIGURATION = 9
+    INSUFFICIENT_DRIVER = 35
+    INVALID_DEVICE_FUNCTION = 98
+    NO_DEVICE = 100
+    NO_KERNEL_IMAGE_FOR_DEVICE = 209
+    UNSUPPORTED_PTX_VERSION = 222
+    ILLEGAL_ADDRESS = 700
+    LAUNCH_OUT_OF_RESOURCES = 701
+    ASSERT = 710
+    ILLEGAL_INSTRUCTION = 715
+    MISALIGNED_ADDRESS = 716
+    COOPERATIVE_LAUNCH_TOO_LARGE = 720
+    NOT_SUPPORTED = 801
+    INVALID_CLUSTER_SIZE = 912
+    # The emulator's own, as in its findings.h.
+    RACE = 1001
+    MISSING_WAIT = 1002
+    CHANGED_INPUT = 1003
+    UNINITIALIZED_MBARRIER = 1004
+    DEADLOCK = 1005
+    DIVERGENT_BARRIER = 1006
+
+
+# The candidate doesn't suit this size or this device, which is no bug.
+REFUSED = {
+    Code.FAILED_CHECK,
+    Code.INVALID_VALUE,
+    Code.MEMORY_ALLOCATION,
+    Code.LAUNCH_OUT_OF_RESOURCES_OLD,
+    Code.INVALID_CONFIGURATION,
+    Code.LAUNCH_OUT_OF_RESOURCES,
+    Code.COOPERATIVE_LAUNCH_TOO_LARGE,
+    Code.INVALID_CLUSTER_SIZE,
+}
+# No other candidate would run either.
+NO_CODE = {Code.INVALID_DEVICE_FUNCTION, Code.NO_KERNEL_IMAGE_FOR_DEVICE, Code.UNSUPPORTED_PTX_VERSION}
+
+# Any other is just a crash.
+FAULTS: dict[int, Found] = {
+    Code.ILLEGAL_ADDRESS: Found.ILLEGAL_ADDRESS,
+    Code.ASSERT: Found.FAILED_ASSERT,
+    Code.ILLEGAL_INSTRUCTION: Found.ILLEGAL_INSTRUCTION,
+    Code.MISALIGNED_ADDRESS: Found.MISALIGNED_ADDRESS,
+    Code.RACE: Found.RACE,
+    Code.MISSING_WAIT: Found.MISSING_WAIT,
+    Code.CHANGED_INPUT: Found.CHANGED_INPUT,
+    Code.UNINITIALIZED_MBARRIER: Found.UNINITIALIZED_MBARRIER,
+    Code.DEADLOCK: Found.DEADLOCK,
+    Code.DIVERGENT_BARRIER: Found.DIVERGENT_BARRIER,
+}
+
+
+class Value(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("sizes", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("count", c_int64),
+        ("integer", c_int64),
+        ("real", ctypes.c_double),
+        ("present", ctypes.c_bool),
+    )
+
+
+class Status(ctypes.Structure):
+    _fields_ = (("code", c_int), ("message", ctypes.c_char * _MESSAGE_BYTES))
+
+
+class Restore(ctypes.Structure):
+    _fields_ = (("to", c_void_p), ("source", c_void_p), ("bytes", c_size_t))
+
+
+class Filler(NamedTuple):
+    """What the emulator gives for memory that was never written. See `Options` in its findings.h."""
+
+    byte: int = 0xFF
+    reader: int = -1  # all of them
+
+
+class FoundGpu(NamedTuple):
+    name: str
+    sm: int
+    uuid: str  # empty if the driver gives none
+
+
+class Survey(NamedTuple):
+    gpus: list[FoundGpu]
+    flavour: Backend
+    visible: str | None  # CUDA_VISIBLE_DEVICES
+    error: int  # from counting the devices
+    driver: str  # the newest CUDA that it runs; empty if there is no driver
+
+
+class Harness:
+    """Linked with CUDA's runtime."""
+
+    flavour = Backend.REAL
+    dlpack_device = CUDA
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self.c = library
+        self.c.kp_error_text.restype = ctypes.c_char_p
+
+    def require(self, error: int) -> None:
+        if error == Code.MEMORY_ALLOCATION:
+            raise MemoryError("the device is out of memory")
+        if error:
+            raise PipelineError(f"CUDA error {error}: {self.c.kp_error_text(error).decode(errors='replace')}")
+
+    def total_memory(self) -> int:
+        total = c_size_t()
+        self.require(self.c.kp_total_memory(byref(total)))
+        return total.value
+
+    def configure(self, sm: int, check_races: bool) -> None:
+        """Hardware has nothing to be told."""
+
+    def stop_watching(self) -> None:
+        """Undoes `configure`."""
+
+    def label(self, address: c_void_p, name: str, read_only: bool) -> None:
+        """Hardware can't say which tensor a fault was in."""
+
+    def glimpse(self, steps: int) -> None:
+        """Until the next `configure`, a call ends with the first and last blocks of its first launch."""
+        raise NotImplementedError
+
+    def start_counting(self) -> None:
+        """Until the next `configure`."""
+        raise NotImplementedError
+
+    def counted(self) -> list[str]:
+        """See describe_counts in the emulator's counts.h."""
+        raise NotImplementedError
+
+    def fill(self, filler: Filler) -> None:
+        """Hardware's memory holds whatever it held."""
+
+    def hazards(self) -> list[Finding]:
+        """Of the last call."""
+        return []
+
+    def unwritten_reads(self) -> list[str]:
+        """Describes each instruction that has read unwritten memory since `forget_unwritten_reads`."""
+        return []
+
+    def forget_unwritten_reads(self) -> None:
+        """Hardware knows of none."""
+
+    def explain(self, code: int, message: str) -> Exception:
+        """The exception for a call of a candidate that ended with `code`."""
+        is_cudas = code > Code.SUCCESS
+        return _exception(code, f"{message} (CUDA error {code})" if is_cudas else message)
+
+
+class EmulatorHarness(Harness):
+    """Linked with the emulator's runtime."""
+
+    flavour = Backend.EMULATED
+    dlpack_device = CPU
+
+    def configure(self, sm: int, check_races: bool) -> None:
+        self.c.kp_emulator_configure(sm, check_races)
+
+    def stop_watching(self) -> None:
+        self.c.kp_emulator_stop_watching()
+
+    def label(self, address: c_void_p, name: str, read_only: bool) -> None:
+        self.c.kp_emulator_label(address, name.encode(), read_only)
+
+    def glimpse(self, steps: int) -> None:
+        self.c.kp_emulator_glimpse(c_int64(steps))
+
+    def start_counting(self) -> None:
+        self.c.kp_emulator_start_counting()
+
+    def counted(self) -> list[str]:
+        return _listed(self.c.kp_emulator_counted)
+
+    def fill(self, filler: Filler) -> None:
+        self.c.kp_emulator_fill(filler.byte, filler.reader)
+
+    def hazards(self) -> list[Finding]:
+        found = []
+        for text in _listed(self.c.kp_emulator_hazard):
+            kind, _, message = text.partition(": ")
+            found.append(Finding(Found(kind), message))
+        return found
+
+    def unwritten_reads(self) -> list[str]:
+        return _listed(self.c.kp_emulator_unwritten_read)
+
+    def forget_unwritten_reads(self) -> None:
+        self.c.kp_emulator_forget_unwritten_reads()
+
+    def explain(self, code: int, message: str) -> Exception:
+        cause = re.sub(f"(?:{_HOST_PLACE})+", lambda places: _host_line(places[0]), message)
+        if code == Code.NOT_SUPPORTED:
+            return CannotEmulate(cause)
+        if code > Code.SUCCESS and code not in REFUSED | NO_CODE:
+            return Failure(FAULTS.get(code, Found.CRASH), cause, sticky=True, lacks_lines=True)
+        return _exception(code, cause)
+
+
+@cache
+def load(path: str) -> Harness:
+    library = ctypes.CDLL(path)
+    kind = EmulatorHarness if hasattr(library, "kp_emulator_configure") else Harness
+    return kind(library)
+
+
+def survey_gpus(path: str) -> Survey:
+    harness = load(path)
+    found, version = c_int(), c_int()
+    error = harness.c.kp_count_devices(byref(found), byref(version))
+    gpus = [] if error else [_describe(harness, number) for number in range(found.value)]
+    return Survey(gpus, harness.flavour, os.environ.get("CUDA_VISIBLE_DEVICES"), error, _spelled(version.value))
+
+
+def _describe(harness: Harness, number: int) -> FoundGpu:
+    name = ctypes.create_string_buffer(_NAME_BYTES)
+    sm = c_int()
+    uuid = ctypes.create_string_buffer(_UUID_BYTES)
+    harness.require(harness.c.kp_describe_device(number, name, byref(sm), uuid))
+    return FoundGpu(name.value.decode(errors="replace"), sm.value, uuid.raw.hex() if any(uuid.raw) else "")
+
+
+def _spelled(version: int) -> str:
+    """CUDA writes 12.9 as 12090."""
+    major, rest = divmod(version, 1000)
+    return f"{major}.{rest // 10}" if version else ""
+
+
+def _exception(code: int, cause: str) -> Exception:
+    if code in NO_CODE:
+        return PipelineError(f"the build has no code that this GPU can run: {cause}")
+    if code == Code.FAILED_CHECK:
+        return Declined(Found.REFUSED_LAUNCH, cause)
+    if code == Code.MEMORY_ALLOCATION:
+        return OutOfMemory(Found.REFUSED_LAUNCH, cause)
+    if code in REFUSED:
+        return Failure(Found.REFUSED_LAUNCH, cause)
+    return Failure(FAULTS.get(code, Found.CRASH), cause, sticky=code != Code.THROWN)
+
+
+def _listed(item_at: Any) -> list[str]:
+    """Calls a C function that gives a string for each index, and then null."""
+    item_at.restype = ctypes.c_char_p
+    items = (item_at(c_size_t(index)) for index in count())
+    return [item.decode(errors="replace") for item in takewhile(bool, items)]
+
+
+def _host_line(places: str) -> str:
+    """The innermost line of the user's own files in a backtrace, if the library has lines."""
+    for library, offset in re.findall(_HOST_PLACE, places):
+        if not Path(library).resolve().is_relative_to(layout.BUILD.resolve()):
+            continue
+        for line in process.run(["addr2line", "--inlines", "--exe", library, offset]).splitlines():
+            place = line.partition(" (discriminator")[0].removeprefix(f"{Path.cwd()}/").removeprefix("./")
+            if re.fullmatch(r"[^/?].*:[1-9]\d*", place):
+                return f" at {place}"
+    return ""

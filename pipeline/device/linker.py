@@ -1,0 +1,140 @@
+"""Linking objects into libraries: with CUDA's runtime for a GPU, or with the emulator's in its place."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.compile import host_code, link, watch
+from pipeline.compile.builder import Builder
+from pipeline.compile.objects import objects_in
+from pipeline.emulator import build
+from pipeline.emulator.build import RUNTIME_OBJECTS
+from pipeline.errors import CompileError
+from pipeline.model.archs import Backend, Target
+from pipeline.model.library import Library
+from pipeline.nvcc import cmdline, host
+from pipeline.nvcc.compiler import Built
+from pipeline.project import layout
+from pipeline.store.inputs import merged
+from pipeline.system import elf, files
+
+_HARNESS = layout.harness(Backend.EMULATED)
+_UNDEFINED = r"undefined reference to \W([\w.$]+)\W"
+
+
+def real_loadable(builder: Builder, candidates: Built, target: Target) -> Built:
+    """A library with just the `candidates` of one object, for the harness. The driver picks the target's code."""
+    called = link.called_objects(builder, [candidates.data], link.already_built)
+    objects = [candidates.data, *(source.data for source in called)]
+    # A worker must find the libraries in `link_flags` where the linker did.
+    folders = cmdline.values(builder.recipe.link_flags, "-L", "--library-path")
+    linked = link.shared_library(builder, objects, *(f"-Xlinker=-rpath={folder}" for folder in folders))
+    return Built(linked.data, "", candidates.inputs | linked.inputs)
+
+
+def _real_package(builder: Builder, library: Library) -> Built:
+    paths = list(builder.recipe.plain_objects())
+    for op in library.ops:
+        paths += objects_in(layout.objects(op.name), layout.dispatch(op.name) / Backend.REAL)
+    objects = watch.with_wrappers(builder, library, [Path(path).read_bytes() for path in paths])
+    parts = host_code.library_objects(builder, library, Backend.REAL)
+    parts += device_link(builder, [Path(path).read_bytes() for path in builder.recipe.relocatable_objects()])
+    objects += [part.data for part in parts]
+    # With a version of its own on each symbol, it never binds to another library's inline function or its statics.
+    options = [f"-Xlinker=-soname=lib{library.name}.so", "-Xlinker=--default-symver"]
+    if library.link_flags:
+        options += _beside_itself()
+    linked = link.shared_library(builder, objects, *options)
+    return Built(
+        elf.without_unique_symbols(linked.data), linked.printed, merged(part.inputs for part in [*parts, linked])
+    )
+
+
+def _beside_itself() -> list[str]:
+    """Has the loader look in the package for the library's own libraries, and for theirs."""
+    option_file = layout.LINK_WORKSPACE / "rpath"  # nvcc would hand the $ to a shell
+    files.write(option_file, "-rpath=$ORIGIN\n")
+    return [f"-Xlinker=@{option_file}", "-Xlinker=--disable-new-dtags"]
+
+
+def device_link(builder: Builder, objects: Sequence[bytes]) -> list[Built]:
+    """What the `objects` of all plain sources with relocatable device code need, if there are any."""
+    recipe = builder.recipe
+    sources = recipe.relocatable_objects()
+    if not sources:
+        return []
+    targets = [target for source in sources.values() for target in source.targets]
+    own_flags = [flag for source in sources.values() for flag in source.nvcc_flags]
+    return [host.device_link(builder.compiler, recipe.device_link_args(targets, own_flags), objects)]
+
+
+def emulated_loadable(builder: Builder, candidates: Built, target: Target, harness: Path = _HARNESS) -> Built:
+    """A library with just the `candidates` of one object, for the harness."""
+    parts = [candidates, *_called_sources(builder, [candidates.data], target)]
+    objects = [part.data for part in parts]
+    objects.append(build.attachment(builder, candidates.device_code, target))
+    # The candidate's own symbols come first, as they will in the package.
+    after = ["-Wl,-Bsymbolic", str(harness)]
+    linked = _link(builder, objects, after, require_real_link=lambda: real_loadable(builder, candidates, target))
+    return Built(linked.data, "", merged(part.inputs for part in parts))
+
+
+def _emulated_package(builder: Builder, library: Library) -> Built:
+    folders = []
+    for op in library.ops:
+        if op.emulated_targets:
+            folders += [layout.objects(op.name), layout.dispatch(op.name) / Backend.EMULATED]
+    ops = [Path(path).read_bytes() for path in objects_in(*folders)]
+    parts = _called_sources(builder, ops, min(library.targets))
+    parts += host_code.library_objects(builder, library, Backend.EMULATED)
+    runtime = [(layout.EMULATOR / name).read_bytes() for name in RUNTIME_OBJECTS]
+    # If it exported its CUDA runtime, that and a real one in the same process would capture each other's calls.
+    exports = layout.LINK_WORKSPACE / "exports.map"
+    files.write(exports, f"{{ global: {library.name}_*; local: *; }};\n")
+    # The runtime goes first, so that it is ready before any constructor of the library's calls it.
+    objects = [*runtime, *watch.with_wrappers(builder, library, [*ops, *(part.data for part in parts)])]
+    linked = _link(builder, objects, [f"-Wl,--version-script={exports}"])
+    return Built(linked.data, linked.printed, merged(part.inputs for part in [*parts, linked]))
+
+
+def _called_sources(builder: Builder, objects: Sequence[bytes], target: Target) -> list[Built]:
+    """The plain objects that `objects` need, and what it takes to run their kernels."""
+    sources = builder.recipe.plain_objects()
+    called = link.called_objects(builder, objects, lambda path: builder.compile_source(sources[path]))
+    if not any(built.device_code for built in called):
+        return called
+    relocatable = [builder.compile_source(source) for source in builder.recipe.relocatable_objects().values()]
+    if {built.data for built in relocatable} & {built.data for built in called}:
+        called = list({built.data: built for built in [*called, *relocatable]}.values())
+        called += device_link(builder, [built.data for built in relocatable])
+    codes = [code for built in called for code in built.device_code]
+    return [*called, Built(build.attachment(builder, codes, target), "", frozenset())]
+
+
+def _link(
+    builder: Builder, objects: Sequence[bytes], after: Sequence[str], require_real_link: Callable[[], object] = object
+) -> Built:
+    cmd = [builder.toolchain().cxx, "-Wl,--no-demangle"]
+    after = [*after, "-ldl", "-lpthread"]
+    try:
+        return host.link(builder.compiler, cmd, objects, after)
+    except CompileError as error:
+        missing = sorted(set(re.findall(_UNDEFINED, error.output)))
+        if not missing:
+            raise
+    # If the real link lacks a function too, the candidate is at fault.
+    require_real_link()
+    return host.link(builder.compiler, cmd, [*objects, build.stand_ins(builder, missing)], after)
+
+
+class Linker(NamedTuple):
+    # A shared library that the harness can load, to run the candidates of one object as built for a target.
+    loadable: Callable[[Builder, Built, Target], Built]
+    package_library: Callable[[Builder, Library], Built]
+
+
+LINKERS = {
+    Backend.REAL: Linker(real_loadable, _real_package),
+    Backend.EMULATED: Linker(emulated_loadable, _emulated_package),
+}

@@ -1,0 +1,45 @@
+"""An op's dispatch table in each flavour, with the objects that only it needs. All are by their file names."""
+
+from pipeline.compile import host_code, objects, watch
+from pipeline.compile.candidates import Candidates
+from pipeline.dispatch.shipment import WINNER_SUFFIX, Shipment
+from pipeline.emulator import build
+from pipeline.errors import located
+from pipeline.model.archs import Backend
+from pipeline.nvcc.compiler import Built
+from pipeline.project import layout
+from pipeline.unity import splitter
+
+
+def winners(candidates: Candidates, shipment: Shipment) -> dict[str, Built]:
+    with located(f"building the winners in {candidates.op.folder / 'tuning'}"):
+        return splitter.compile_all(candidates, shipment.unbuilt(), WINNER_SUFFIX)
+
+
+def real(library: str, candidates: Candidates, shipment: Shipment, built: dict[str, Built]) -> dict[str, Built]:
+    """`built` are the winners. It may add to the shipment's notes."""
+    op = candidates.op
+    builder = candidates.builder
+    unwatched = watch.unwatched(builder, list(built.values()))
+    if unwatched and any(argument.is_written for argument in op.schema.arguments):
+        why = f"it works in place, and its winners may enqueue work through {unwatched[0]}"
+        shipment.notes.append(f"no fallback: the default of {op.name} can't take a call that a winner refuses: {why}")
+    table = host_code.dispatch_table(builder, library, op, shipment.routes, Backend.REAL, is_watched=not unwatched)
+    return objects.with_device_code(built) | {"table.o": table}
+
+
+def emulated(library: str, candidates: Candidates, shipment: Shipment, built: dict[str, Built]) -> dict[str, Built]:
+    """It chooses as the real library would on one GPU: the oldest that has winners, or else the oldest of all."""
+    op = candidates.op
+    builder = candidates.builder
+    runnable = [route for route in shipment.routes if route.target in op.emulated_targets]
+    tuned = [(route.winner.sm, route.target) for route in runnable if route.winner]
+    sm, target = min(tuned or [(route.target.sm, route.target) for route in runnable])
+    routes = [route for route in runnable if route.target == target]
+    compiled = map(objects.read, objects.objects_in(layout.objects(op.name)))
+    codes = [code for one in [*compiled, *built.values()] for code in one.device_code]
+    is_watched = not watch.unwatched(builder, list(built.values()))
+    table = host_code.dispatch_table(
+        builder, library, op, routes, Backend.EMULATED, is_watched=is_watched, emulated_sm=sm
+    )
+    return built | {"ptx.o": Built(build.attachment(builder, codes, target), "", frozenset()), "table.o": table}

@@ -1,0 +1,226 @@
+"""Taking an earlier run's PTX when a file has changed and its device code has not.
+
+A sketch costs what cicc's front end does. So none is made for a file that has not been compiled here before, or whose
+cicc was mostly that. Until a sketch is wanted, the source of the last run is kept in place of one.
+"""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.errors import CompileError
+from pipeline.nvcc.executor import Executor
+from pipeline.nvcc.lexer import raw_strings
+from pipeline.nvcc.plan import DEVICE_CODE_HASH, Reuse, Stage
+from pipeline.store.folder import Entry, Folder
+from pipeline.system import events, files
+
+_SOURCE = ".ii"
+_MODULE_ID = ".module_id"
+_PTX = ".ptx"
+_STUB = ".stub.c"
+
+_ANY_MODULE_ID = "_00000000_4_k_cu_00000000"
+_OPTIONS = ("--Ofast-compile=max", "-lto")
+# With any of these, the real stage does more than turn that same code into PTX.
+_OTHER_MODES = ("--Ofast-compile", "-lto", "-olto", "--emit-optix-ir", "--gen_module_id_file")
+
+_MARKER = re.compile(rb'# \d+(?P<file_and_flags> "[^\n]*"[ \d]*)')
+_FIRST_LINE = b"# 1"
+# A lambda records its line in this very text. So each line that may hold one starts a new page.
+_MAY_HAVE_LAMBDA = re.compile(rb"(?<![\w\]\[)])\[(?:\s*[=&\w][^\]\[]*)?\]\s*(?:[({<]|__attribute__|mutable|->|$)")
+_PAGE_LINES = 2048
+
+_BETWEEN_STATEMENTS = re.compile(rb"[;{}]")
+_MEMORY_SPACES = (b"device", b"constant", b"managed", b"shared")
+
+_LEAST_RATIO = 3  # of cicc's time to its front end's
+_LEAST_SECONDS = 1.0
+
+
+# It is made with the options that nvcc gives cicc for `-ltoir -dlto -Ofc=max`, added to the stage's own, so that it
+# gets the stage's own errors. What those write still records some positions, so cicc is given a text in which a host
+# edit moves none of them.
+
+
+class DeviceCodeHash(NamedTuple):
+    digest: str  # empty if cicc had anything to say, since only a real run says that as nvcc would
+    seconds: float
+
+
+def can_reuse(stage: Stage) -> bool:
+    is_plain = not any(word.startswith(_OTHER_MODES) for word in stage.cmd)
+    return is_plain and sorted(Path(path).suffix for path in stage.reads) == [_SOURCE, _MODULE_ID]
+
+
+def module_id_of(stage: Stage) -> bytes:
+    """It names what has internal linkage. It changes with a file's first external function, or else with each run."""
+    (path,) = _named(stage.reads, _MODULE_ID)
+    return Path(path).read_bytes()
+
+
+def uses_module_id(stage: Stage) -> bool:
+    """Whether the outputs that the stage has just written do."""
+    first_part = module_id_of(stage)[: len("_00000000_")]  # every name that is made from it has this
+    paths = [*_named(stage.writes, _PTX), *_named(stage.writes, _STUB)]
+    return any(first_part in Path(path).read_bytes() for path in paths)
+
+
+def source_of(stage: Stage) -> bytes:
+    (path,) = _named(stage.reads, _SOURCE)
+    return Path(path).read_bytes()
+
+
+def hash_device_code(stage: Stage, source: bytes, executor: Executor) -> DeviceCodeHash:
+    """Of `source`, as the cicc `stage` would read it."""
+    (original,) = _named(stage.reads, _SOURCE)
+    (module_id,) = _named(stage.reads, _MODULE_ID)
+    folder = Path(f"{original}.sketch")
+    moved = {path: str(folder / os.path.basename(path)) for path in stage.files}
+    cmd = [moved.get(word, word) for word in stage.cmd]
+    writes = tuple(moved[path] for path in stage.writes)
+    sketching = Stage(DEVICE_CODE_HASH, (*cmd, *_OPTIONS), (moved[original], moved[module_id]), writes)
+    try:
+        files.write(Path(moved[original]), without_positions(source))
+        files.write(Path(moved[module_id]), _ANY_MODULE_ID)
+        ran = executor.run_here(sketching, sketching.cmd)
+        if ran.printed:
+            return DeviceCodeHash("", ran.seconds)
+        # The stub is the other output that reaches the object. It names temporary files.
+        stubs = [Path(path).read_bytes().replace(os.fsencode(folder), b"") for path in _named(writes, _STUB)]
+        code = [files.digest(path) for path in _named(writes, _PTX)]
+        return DeviceCodeHash(files.key(code, stubs, _unseen(source)), ran.seconds)
+    except CompileError:
+        return DeviceCodeHash("", 0)
+    finally:
+        files.remove(folder)
+
+
+def without_positions(source: bytes) -> bytes:
+    """Every line is line 1 of its file. Columns stay, and so does which file includes which."""
+    lines: list[bytes] = []
+    for line in source.split(b"\n"):
+        found = _MARKER.fullmatch(line)
+        if found:
+            lines.append(_FIRST_LINE + found["file_and_flags"])
+        elif line.strip():
+            if b"[" in line and _MAY_HAVE_LAMBDA.search(line):
+                lines += [b""] * (-len(lines) % _PAGE_LINES)
+            lines += [_FIRST_LINE, line]
+    return b"\n".join([*lines, b""])
+
+
+def _unseen(source: bytes) -> list[object]:
+    """What may change the real stage's result, and not show in the code of a sketch."""
+    # Code that is not relocatable defines every variable that it declares.
+    externs = [part for part in _BETWEEN_STATEMENTS.split(source) if b"extern" in part]
+    on_device = [part for part in externs if any(space in part for space in _MEMORY_SPACES)]
+    declarations = [_MARKER.sub(b"", part).split() for part in on_device]
+    # `without_positions` has changed these.
+    with_lines = [string for string in raw_strings(source) if b"\n" in string]
+    return [declarations, with_lines]
+
+
+def _named(paths: tuple[str, ...], suffix: str) -> list[str]:
+    return [path for path in paths if path.endswith(suffix)]
+
+
+class History(Struct, frozen=True):
+    """Of the last time that the optimiser ran on a file. Seconds are the CPU's."""
+
+    key: str  # of its outputs
+    seconds: float
+    sketch_seconds: float  # an estimate, until one has been made
+    module_id: bytes  # empty if its outputs would be the same with any
+    unsketched: bytes  # its source, if a sketch would pay and has not been made
+
+
+class PtxReuse:
+    """For one cicc stage that has missed."""
+
+    def __init__(
+        self, stage: Stage, file_key: str, text_key: str, when: Reuse, store: Folder, executor: Executor
+    ) -> None:
+        """`file_key` has all of the stage's ingredients but its input files. `text_key` has its source too."""
+        self._stage = stage
+        self._file_key = file_key
+        self._memo_key = files.key("sketch of", text_key)
+        self._when = when
+        self._store = store
+        self._executor = executor
+        self._history = self._read_history()
+        self._module_id = module_id_of(stage)
+        self._sketch_key = ""
+
+    def find(self) -> Entry | None:
+        """The outputs of a run on the same device code."""
+        history = self._history
+        if not history or not self._pays(history) or history.module_id not in (b"", self._module_id):
+            return None
+        self._sketch_key = self._key_of_new_sketch()
+        if not self._sketch_key:
+            return None
+        found = self._follow(self._sketch_key)
+        if found or not history.unsketched:
+            return found
+        old_key = self._sketch(history.unsketched)
+        if old_key:
+            self._add_alias(old_key, history)
+        self._write_history(unsketched=b"")
+        return self._follow(old_key) if old_key == self._sketch_key else None
+
+    def remember(self, key: str, seconds: float, front_end_seconds: float) -> None:
+        """The optimiser has run, and its outputs are under `key`."""
+        is_known = self._history is not None
+        sketch_seconds = self._history.sketch_seconds if self._history else front_end_seconds
+        module_id = self._module_id if uses_module_id(self._stage) else b""
+        self._history = History(key, seconds, sketch_seconds, module_id, unsketched=b"")
+        if self._sketch_key:
+            self._add_alias(self._sketch_key, self._history)
+        if self._pays(self._history) and not self._sketch_key:
+            self._write_history(unsketched=source_of(self._stage))
+        elif is_known:
+            self._write_history()
+
+    def _pays(self, history: History) -> bool:
+        is_mostly_optimising = history.seconds >= max(_LEAST_RATIO * history.sketch_seconds, _LEAST_SECONDS)
+        return is_mostly_optimising or self._when == Reuse.ALWAYS
+
+    def _key_of_new_sketch(self) -> str:
+        memo = self._store.get(self._memo_key)
+        if memo:
+            events.emit(events.Lookup(DEVICE_CODE_HASH, "cached"))
+            return memo["key"].decode()
+        key = self._sketch(source_of(self._stage))
+        if key:
+            self._store.put(self._memo_key, {"key": key.encode()})
+        return key
+
+    def _sketch(self, source: bytes) -> str:
+        """The key that leads from its sketch to outputs. Empty if it has none."""
+        events.emit(events.Lookup(DEVICE_CODE_HASH, "run", "new input"))
+        sketch = hash_device_code(self._stage, source, self._executor)
+        if sketch.seconds and self._history:
+            self._history = replace(self._history, sketch_seconds=sketch.seconds)
+        return files.key(DEVICE_CODE_HASH, self._file_key, sketch.digest) if sketch.digest else ""
+
+    def _add_alias(self, sketch_key: str, history: History) -> None:
+        self._store.put(files.key(sketch_key, history.module_id), {"key": history.key.encode()})
+
+    def _follow(self, sketch_key: str) -> Entry | None:
+        for_any = files.key(sketch_key, b"")
+        alias = self._store.get(for_any) or self._store.get(files.key(sketch_key, self._module_id))
+        return self._store.get(alias["key"].decode()) if alias else None
+
+    def _read_history(self) -> History | None:
+        entry = self._store.local.get(self._file_key)
+        return files.unpack(entry["history"], History) if entry else None
+
+    def _write_history(self, **changes: bytes) -> None:
+        assert self._history
+        self._history = replace(self._history, **changes)
+        self._store.local.put(self._file_key, {"history": files.pack(self._history)})

@@ -1,0 +1,218 @@
+"""One stage at a time: its outputs from the cache, or else from its tool.
+
+A stage that reads the source is remembered with the headers that it turned out to read. Any other reads only the files
+of earlier stages, so its key leads straight to its outputs. If that key misses, an alias may lead to the outputs of the
+same code on other lines. For cicc, a sketch may then lead to those of the same device code.
+"""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.errors import CompileError
+from pipeline.nvcc import depfile, includes, keys, positions, ptx_reuse
+from pipeline.nvcc.compile_log import Kernel
+from pipeline.nvcc.executor import Executor, Outputs
+from pipeline.nvcc.includes import Includes
+from pipeline.nvcc.keys import Ingredients, Site
+from pipeline.nvcc.plan import CICC, CUDAFE, HOST, PREPROCESS, PTXAS, VERIFY, Inspect, Plan, Reuse, Stage, Uncacheable
+from pipeline.nvcc.ptx_reuse import PtxReuse
+from pipeline.store.cache import Cache, Result
+from pipeline.store.folder import Entry
+from pipeline.store.inputs import FileStates, Inputs, Watch
+from pipeline.store.states import mtime
+from pipeline.system import events, files
+
+
+class Done(Struct, frozen=True):
+    """A stage whose files are in place."""
+
+    ingredients: Ingredients
+    printed: str
+    inputs: Inputs
+    kernels: list[Kernel]
+
+
+class Request(Struct, frozen=True):
+    """A stage whose input files are in place, so that its keys are known."""
+
+    stage: Stage
+    ingredients: Ingredients
+    alias_key: str | None  # None if moved lines count
+    inputs: Inputs  # the files whose times are among the ingredients
+
+    @property
+    def key(self) -> str:
+        return keys.key(self.ingredients)
+
+
+class StageCache:
+    """One pass through a plan. Threads may ask for different stages, each after those that it waits for."""
+
+    def __init__(
+        self, plan: Plan, site: Site, cache: Cache, headers: Includes, executor: Executor, inspect: Inspect | None
+    ) -> None:
+        self._plan = plan
+        self._site = site
+        self._cache = cache
+        self._store = cache.store
+        self._headers = headers
+        self._executor = executor
+        self._inspect = inspect
+        self._ignores_lines = not plan.records_positions
+        self._digests: dict[str, str] = {}  # by path
+        self._digests_without_lines: dict[str, str] = {}
+        self._lines_moved = False
+        self._host_spoke = False
+        self._front_end_seconds = 0.0  # cudafe++'s, which parses much what cicc does
+
+    @property
+    def host_named_old_lines(self) -> bool:
+        """Whether the host compiler spoke about generated code whose line markers are out of date."""
+        return self._lines_moved and self._host_spoke
+
+    def stop_ignoring_lines(self) -> None:
+        """For a second pass, which replaces all that the first has found."""
+        self._ignores_lines = False
+        self._lines_moved = False
+
+    def request(self, stage: Stage) -> Request:
+        times = self._recorded_times(stage)
+        recorded = {path: f"{time} {_size(path)}" for path, time in times.items()}
+        ingredients = keys.ingredients(stage, self._plan, self._site, self._digests, recorded)
+        inputs = frozenset({FileStates.of(times)} if times else ())
+        return Request(stage, ingredients, self._alias_key(stage), inputs)
+
+    def obtain(self, request: Request) -> Done:
+        """Puts the stage's files in place, and counts the hit or the miss."""
+        stage = request.stage
+        try:
+            if stage.kind == VERIFY:
+                return self._verify(request)
+            if stage.reads_source:
+                return self._from_source(request)
+            return self._from_files(request)
+        except CompileError as error:
+            self._hear(stage, error.output)
+            raise
+
+    def restore(self, request: Request) -> Done | None:
+        """Puts the files of a stage that doesn't read the source in place, if the cache has them."""
+        entry = self._store.get(request.key)
+        if not entry and request.alias_key:
+            entry = self._follow_alias(request.alias_key)
+        return self._restored(request, entry) if entry else None
+
+    def _restored(self, request: Request, entry: Entry) -> Done:
+        outputs = Outputs.from_entry(request.stage, entry)
+        outputs.write(request.stage, self._site.substitution(request.stage))
+        return self._accept(request, outputs, request.inputs)
+
+    def _verify(self, request: Request) -> Done:
+        events.emit(events.Lookup(VERIFY, "uncacheable", "no output"))
+        printed = self._executor.run(request.stage, request.stage.cmd).printed
+        return Done(request.ingredients, printed, request.inputs, kernels=[])
+
+    def _from_source(self, request: Request) -> Done:
+        stage = request.stage
+        found = self._cache.memoize(stage.kind, request.key, lambda: self._read_source(stage))
+        outputs = Outputs.from_entry(stage, found.entry)
+        if found.was_hit:
+            outputs.write(stage, self._site.substitution(stage))
+        return self._accept(request, outputs, found.inputs)
+
+    def _read_source(self, stage: Stage) -> Result:
+        rules = Path(f"{stage.writes[0]}.d")
+        watch = Watch()
+        outputs = self._executor.make(stage, depfile.options(rules))
+        inputs = self._headers.inputs(stage.cmd, depfile.prerequisites(rules), watch)
+        rules.unlink()
+        if stage.kind == PREPROCESS:
+            text = outputs.contents[0]
+            if re.search(includes.READ_BY_ASSEMBLER, text):
+                raise Uncacheable("hidden input")
+            outputs = replace(outputs, digest_without_lines=positions.digest_without_lines(text))
+        return Result(outputs.as_entry(), inputs)
+
+    def _from_files(self, request: Request) -> Done:
+        stage = request.stage
+        done = self.restore(request)
+        reuser = None if done else self._reuser(request)
+        if reuser and (entry := reuser.find()):
+            self._lines_moved = True
+            done = self._restored(request, entry)
+        if done:
+            events.emit(events.Lookup(stage.kind, "cached"))
+            return done
+        events.emit(events.Lookup(stage.kind, "run", "new input"))
+        outputs = self._executor.make(stage)
+        self._store.put(request.key, outputs.as_entry())
+        # A warning names its line, so it can't be replayed for moved code.
+        if request.alias_key and not outputs.printed:
+            self._store.put(request.alias_key, {"key": request.key.encode()})
+        if reuser and not outputs.printed:
+            reuser.remember(request.key, outputs.seconds, self._front_end_seconds)
+        return self._accept(request, outputs, request.inputs)
+
+    def _reuser(self, request: Request) -> PtxReuse | None:
+        """Where lines show, PTX can't outlive an edit."""
+        stage = request.stage
+        if (
+            stage.kind != CICC
+            or self._site.reuse == Reuse.OFF
+            or not request.alias_key
+            or not ptx_reuse.can_reuse(stage)
+        ):
+            return None
+        no_input = dict.fromkeys(stage.reads, "")
+        file_key = keys.file_key(keys.ingredients(stage, self._plan, self._site, no_input))
+        text_key = files.key(file_key, [self._digests_without_lines.get(path) for path in stage.reads])
+        return PtxReuse(stage, file_key, text_key, self._site.reuse, self._store, self._executor)
+
+    def _accept(self, request: Request, outputs: Outputs, inputs: Inputs) -> Done:
+        """Notes what later stages' keys need."""
+        stage = request.stage
+        for path, data in zip(stage.writes, outputs.contents, strict=True):
+            self._digests[path] = files.key(data)
+            if outputs.digest_without_lines:
+                self._digests_without_lines[path] = outputs.digest_without_lines
+            if self._inspect and stage.has_as_output(path):
+                self._inspect(stage.kind, data)
+        if stage.kind == CUDAFE:
+            self._front_end_seconds = outputs.seconds
+        printed = os.fsdecode(self._site.substitution(stage).local(outputs.printed))
+        self._hear(stage, printed)
+        return Done(request.ingredients, printed, inputs, outputs.kernels)
+
+    def _hear(self, stage: Stage, printed: str) -> None:
+        if stage.kind == HOST and printed:
+            self._host_spoke = True
+
+    def _alias_key(self, stage: Stage) -> str | None:
+        if not self._ignores_lines or self._digests_without_lines.keys().isdisjoint(stage.reads):
+            return None
+        digests = self._digests | self._digests_without_lines
+        return keys.alias_key(keys.ingredients(stage, self._plan, self._site, digests))
+
+    def _follow_alias(self, alias_key: str) -> Entry | None:
+        alias = self._store.get(alias_key)
+        if not alias:
+            return None
+        entry = self._store.get(alias["key"].decode())
+        if entry:
+            self._lines_moved = True
+        return entry
+
+    def _recorded_times(self, stage: Stage) -> dict[str, str]:
+        """With a base folder there are none: see `positions.detach`."""
+        if stage.kind != PTXAS or not self._plan.records_positions or self._site.base:
+            return {}
+        ptx = files.read_source(stage.reads[0])
+        return {path: mtime(path) for path in positions.recorded_files(ptx)}
+
+
+def _size(path: str) -> int | None:
+    return os.path.getsize(path) if os.path.exists(path) else None

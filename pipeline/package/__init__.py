@@ -1,0 +1,1 @@
+"""The Python package, and the wheel that it is packed into."""

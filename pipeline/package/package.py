@@ -1,0 +1,67 @@
+"""Putting a package together: the linked library, its generated files, and what the user ships with it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.codegen import package
+from pipeline.compile import host_code
+from pipeline.compile.builder import Builder
+from pipeline.device.linker import LINKERS
+from pipeline.errors import PipelineError
+from pipeline.model.archs import Backend
+from pipeline.model.library import Library
+from pipeline.package import libraries, own_python
+from pipeline.project import layout
+from pipeline.runtime import _bridge
+from pipeline.store.inputs import Inputs, Watch, existing, merged
+from pipeline.system import events, files
+
+_EXECUTABLE = 0o755
+
+
+class Written(NamedTuple):
+    inputs: Inputs
+    notes: list[str]
+
+
+def write_all(builder: Builder, library: Library, flavours: Sequence[Backend], draft: Path) -> Written:
+    written = [_write(builder, library, flavour, draft) for flavour in flavours]
+    return Written(merged(one.inputs for one in written), [note for one in written for note in one.notes])
+
+
+def _write(builder: Builder, library: Library, flavour: Backend, draft: Path) -> Written:
+    linked = LINKERS[flavour].package_library(builder, library)
+    events.show(linked.printed)
+    binaries = {f"lib{library.name}.so": linked.data}
+    inputs = [linked.inputs]
+    if library.ops:
+        bridge = host_code.python_bridge(builder)
+        binaries[_bridge.FILE] = bridge.data
+        inputs.append(bridge.inputs)
+
+    watch = Watch()
+    needs = libraries.needs(linked.data, existing(linked.inputs))
+    if flavour == Backend.REAL:
+        files.write(draft / layout.NEEDS, files.pack(needs.installed))
+    own = own_python.sources(library)
+    generated = package.package_files(library, flavour, needs.installed, own_python.has_init(own))
+    _require_room(own, [*generated, *binaries])
+
+    folder = draft / layout.package(library.name, flavour)
+    files.write_all(folder, generated)
+    for name, data in binaries.items():
+        files.write(folder / name, data)
+        (folder / name).chmod(_EXECUTABLE)
+    for name, path in own.items():
+        files.write(folder / name, own_python.read(path))
+    libraries.bundle(folder / f"lib{library.name}.so", needs.bundled)
+    notes = [f"bundled: {path} is copied into the package" for path in needs.bundled.values()]
+    return Written(merged([*inputs, watch.inputs([*own.values(), *needs.bundled.values()])]), notes)
+
+
+def _require_room(copied: Mapping[str, str], ours: Sequence[str]) -> None:
+    for name in ours:
+        for part in (name, str(Path(name).parent)):
+            if part in copied:
+                raise PipelineError(f"{copied[part]}: the package has its own {part}; rename it")

@@ -1,0 +1,120 @@
+"""Tuning one op: every variant, on every device that can run it."""
+
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pipeline.compile.candidates import Candidates
+from pipeline.device.device import Device
+from pipeline.device.pools import Pools
+from pipeline.model.archs import Target
+from pipeline.model.winner import Winner
+from pipeline.project import layout
+from pipeline.store.inputs import Inputs, Watch, merged
+from pipeline.system import jobs
+from pipeline.tune import t4, tuning_file
+from pipeline.tune.provenance import CurrentProvenance
+from pipeline.tune.tuner import Tuner
+from pipeline.tune.tuning_file import Tuned
+from pipeline.verify.evaluator import Evaluator
+
+
+class OpTuner:
+    def __init__(self, candidates: Candidates, devices: Sequence[Device], pools: Pools, folder: Path) -> None:
+        self._op = candidates.op
+        self._candidates = candidates
+        self._devices = devices
+        self._pools = pools
+        self._folder = folder
+        self._benches: list[Evaluator] = []
+        self._tuners: list[Tuner] = []
+        self._today = CurrentProvenance(candidates)
+        self._file_lock = threading.Lock()
+
+    def run(self, log: Path) -> None:
+        """The log is written even after a failure, which is when it is most wanted."""
+        winners: list[Winner] = []
+        try:
+            if self._devices[0].is_gpu:
+                winners = self._on_gpus()
+            else:
+                self._on_emulator(self._devices[0])
+        finally:
+            t4.write(log, self._op.name, self._logged_results(), winners)
+
+    def inputs(self) -> Inputs:
+        """The tuning files count, so that deleting one tunes again."""
+        devices = [bench.device for bench in self._benches]
+        paths = [tuning_file.path_for(self._op, device.name) for device in devices if device.is_gpu]
+        written = Watch().inputs(path for path in paths if path.exists())
+        return written | self._today.inputs | merged(bench.inputs for bench in self._benches)
+
+    def lacked_memory(self) -> bool:
+        return any(tuner.lacked_memory for tuner in self._tuners if tuner.device.is_gpu)
+
+    def notes(self) -> list[str]:
+        name = self._op.name
+        outcomes = [outcome for tuner in self._tuners for outcome in tuner.outcomes.values()]
+        counts = Counter(outcome.status for outcome in outcomes)
+        notes = [
+            f"tolerated: {count} of {name}'s candidates ended as '{status}'; see {layout.tuning(name)}"
+            for status, count in counts.items()
+            if self._op.tuning.tolerates(status)
+        ]
+        if unchecked := [candidate for tuner in self._tuners for candidate in tuner.unchecked()]:
+            why = "no check has sizes that their restrictions allow"
+            notes.append(f"not tried: {len(unchecked)} of {name}'s candidates, such as {unchecked[0]}, since {why}")
+        if self.lacked_memory():
+            notes.append(f"out of memory: some of {name}'s candidates found none, so the next run tries them again")
+        if self._benches:
+            notes += self._benches[-1].warnings(outcomes).values()
+        return notes
+
+    def _bench(self, device: Device, target: Target) -> Evaluator:
+        self._benches.append(Evaluator(self._candidates, device, target, self._pools, self._folder))
+        return self._benches[-1]
+
+    def _on_gpus(self) -> list[Winner]:
+        benches = [self._bench(gpu, target) for gpu in self._devices for target in gpu.targets_for(self._op)]
+        self._tuners = [Tuner(bench, variant) for variant in self._op.variants for bench in benches]
+        return [winner for found in jobs.parallel(self._tune_and_record, self._tuners) for winner in found]
+
+    def _on_emulator(self, emulator: Device) -> None:
+        """With the code of the lowest architecture. This only verifies candidates, and none of them wins."""
+        if not self._op.emulated_targets:
+            return
+        bench = self._bench(emulator, self._op.emulated_targets[0])
+        self._tuners = [Tuner(bench, variant) for variant in self._op.variants]
+        jobs.parallel(Tuner.start, self._tuners)
+        # Here compiling is all the cost, so variants share their units.
+        bench.build_ahead([candidate for tuner in self._tuners for candidate in tuner.sure_to_try()])
+        jobs.parallel(Tuner.finish, self._tuners)
+
+    def _tune_and_record(self, tuner: Tuner) -> list[Winner]:
+        """Only a GPU's winners are recorded, and so only they can make a search needless."""
+        device = tuner.device
+        path = tuning_file.path_for(self._op, device.name)
+        old = next(tuning_file.read(path).matching([tuner.variant]), None) if path.exists() else None
+        # Even with nothing to compare, the sources are read now, so that an edit during the search isn't recorded.
+        now = self._today.conditions(tuner.variant, device.sm, old.winners if old else (), device.driver)
+        is_settled = old and old.conditions.driver == now.driver and not old.conditions.lacked_memory
+        if old and is_settled and not old.conditions.changes(now):
+            tuner.resume()  # only so that the log has what was measured
+            return []
+        winners = tuner.run()
+        if winners:
+            now = self._today.conditions(tuner.variant, device.sm, winners, device.driver)
+            now = replace(now, lacked_memory=tuner.lacked_memory)
+            with self._file_lock:
+                tuning_file.update(path, device.name, device.sm, Tuned(tuner.variant, now, winners))
+        return winners
+
+    def _logged_results(self) -> list[t4.Result]:
+        rows = []
+        for tuner in self._tuners:
+            for candidate, outcome in tuner.outcomes.items():
+                rows.append(t4.result(outcome, tuner.device, tuner.workloads, is_default=candidate in tuner.defaults))
+        return rows

@@ -1,1 +1,0 @@
-"""What runs in a worker process. The doit process only names these functions, and never calls CUDA."""

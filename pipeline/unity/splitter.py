@@ -1,0 +1,104 @@
+"""Working through batches, and splitting those that turn out not to be safe to compile together."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from pipeline.compile.candidates import Candidates, Wanted
+from pipeline.errors import CompileError, located
+from pipeline.model.op import Candidate
+from pipeline.nvcc.compiler import Built
+from pipeline.nvcc.plan import Uncacheable
+from pipeline.store.inputs import merged
+from pipeline.system import files, jobs
+from pipeline.unity.batch import Batch
+from pipeline.unity.source import Inseparable
+from pipeline.unity.unity_build import UnityBuild
+
+
+class _Split(Struct, frozen=True):
+    """Why a unit can't be shared. It is cached, so that the next build doesn't find out the slow way."""
+
+    reason: str
+    culprits: list[str]  # candidates' ids; none stands for all
+
+
+class Splitter:
+    """Does `work` on each unit. A shared unit that fails is split, and its parts are tried in turn."""
+
+    def __init__(
+        self, units: UnityBuild, purpose: str, work: Callable[[Batch], Built], may_reject: bool = False
+    ) -> None:
+        """A candidate that fails alone raises its error, or with `may_reject` is only listed in `rejected`."""
+        compiler = units.compiler
+        self.rejected: dict[Candidate, CompileError] = {}
+        self._units = units
+        self._cache = compiler.cache
+        self._purpose = purpose
+        self._work = work
+        self._may_reject = may_reject
+
+    def run(self, planned: Sequence[Batch]) -> dict[Batch, Built]:
+        results: dict[Batch, Built] = {}
+        for found in jobs.parallel(self._run_one, planned):
+            results |= found
+        return results
+
+    def _run_one(self, unit: Batch) -> dict[Batch, Built]:
+        return self._run_shared(unit) if unit.is_shared else self._run_alone(unit)
+
+    def _run_alone(self, unit: Batch) -> dict[Batch, Built]:
+        try:
+            return {unit: self._work(unit)}
+        except CompileError as error:
+            if not (self._may_reject and error.is_verdict):
+                raise
+            self.rejected[unit.members[0]] = error
+            return {}
+
+    def _run_shared(self, unit: Batch) -> dict[Batch, Built]:
+        key = self._units.key(unit, self._purpose)
+        if known := self._cache.recall(key):
+            return self._run_parts(unit, files.unpack(known.entry["split"], _Split))
+        attempt = self._attempt(unit)
+        if isinstance(attempt, Built):
+            return {unit: attempt}
+        results = self._run_parts(unit, attempt)
+        # A rejected member's inputs are unknown, so nothing could tell when it has been mended.
+        if self.rejected.keys().isdisjoint(unit.members):
+            inputs = merged(built.inputs for built in results.values())
+            self._cache.remember(key, {"split": files.pack(attempt)}, inputs)
+        return results
+
+    def _attempt(self, unit: Batch) -> Built | _Split:
+        try:
+            return self._work(unit)
+        except Inseparable as inseparable:
+            return _Split(inseparable.reason, list(inseparable.culprits or ()))
+        except Uncacheable as reason:
+            return _Split(f"its flags make nvcc uncacheable ({reason}), so a unit can't be inspected", [])
+        except CompileError as error:
+            if not error.is_verdict:
+                raise
+            return _Split("it does not compile in a shared unit", self._units.blame(unit, error))
+
+    def _run_parts(self, unit: Batch, split: _Split) -> dict[Batch, Built]:
+        named = tuple(member for member in unit.members if member.id in split.culprits)
+        culprits = named or unit.members
+        self._units.explain_alone(culprits, split.reason)
+        parts = Batch(culprits, unit.targets).apart()
+        if rest := tuple(member for member in unit.members if member not in culprits):
+            parts.append(Batch(rest, unit.targets))
+        return self.run(parts)
+
+
+def compile_all(candidates: Candidates, wanted: Wanted, suffix: str = "") -> dict[str, Built]:
+    """Objects by their file names. `suffix` is added to the names of the entry points."""
+    units = UnityBuild(candidates)
+
+    def work(unit: Batch) -> Built:
+        with located(f"{units.op.source} (for {unit.members[0]})"):
+            return units.compile(unit, suffix)
+
+    results = Splitter(units, "compile", work).run(units.plan(wanted))
+    return {f"{unit.id}.o": built for unit, built in results.items()}

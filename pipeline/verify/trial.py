@@ -1,0 +1,130 @@
+"""One check or timed workload of a variant: its arguments, and the right answer for them."""
+
+import copy
+import math
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from pipeline.errors import PipelineError, located
+from pipeline.model.argument import Kind
+from pipeline.model.op import Op, Variant, Workload
+from pipeline.system import files, limits
+from pipeline.verify import inputs, numpy_dtypes
+from pipeline.verify.derived import DECLARED, Layout
+from pipeline.verify.inputs import Kept
+from pipeline.verify.mismatch import widened
+from pipeline.verify.numpy_dtypes import Array
+from pipeline.verify.reference import Reference
+
+_GIB = 2**30
+_ALWAYS_AFFORDABLE = _GIB // 16  # bytes
+# On the device, in float64 for the reference and the comparison, and in the emulator's history of accesses.
+_BYTES_PER_ELEMENT = 64
+
+reference_at = cache(Reference)
+
+
+class Case(Struct, frozen=True):
+    """Each tensor of a list has a name of its own."""
+
+    arguments: dict[str, Any]  # arrays have their real dtypes
+    expected: dict[str, Array]  # for all that is written; floating ones are float64
+
+    @property
+    def bytes(self) -> int:
+        return inputs.bytes_in([*self.arguments.values(), *self.expected.values()])
+
+    def wide_arguments(self) -> dict[str, Any]:
+        """A copy, with numbers as wide as reference.py gets them."""
+        return {name: _wide_copy(value) for name, value in self.arguments.items()}
+
+
+def checked_case(
+    reference: Reference, op: Op, variant: Variant, workload: Workload, same: Mapping[str, str] = {}
+) -> Case:
+    """`same` is as in `Layout`. The reference gets equal values there, in arrays of their own."""
+    needed = _BYTES_PER_ELEMENT * sum(math.prod(inputs.shape(op, name, workload)) for name in op.tensors(workload))
+    if needed > _ALWAYS_AFFORDABLE and needed > (room := limits.room_in_process()):
+        raise MemoryError(f"checking it takes about {needed / _GIB:,.1f} GiB, and {room / _GIB:.1f} GiB are free")
+    asked = Case(inputs.arguments(reference, op, variant, workload), expected={})
+    for name in same.keys() & asked.arguments.keys():
+        asked.arguments[name] = asked.arguments[same[name]].view(asked.arguments[name].dtype)
+    return Case(asked.arguments, answers(reference, op, workload, asked.wide_arguments()))
+
+
+def answers(reference: Reference, op: Op, workload: Workload, wide: dict[str, Any]) -> dict[str, Array]:
+    """For all that is written. The reference changes the arrays of `wide` in place."""
+    declared = op.schema.arguments
+    values = for_reference(op, workload, wide)
+    positional = [values[argument.name] for argument in declared if not argument.keyword_only]
+    keywords = {argument.name: values[argument.name] for argument in declared if argument.keyword_only}
+    returned = reference.call("reference", *positional, **keywords)
+
+    with located(f"{op.reference}: reference()"):
+        found: dict[str, Any] = {}
+        for argument in declared:
+            if argument.is_written:
+                found |= inputs.without_lists(op, workload, argument, values[argument.name])
+        found |= inputs.results(op, workload, returned)
+        return {
+            name: widened(inputs.tensor(value, name, inputs.shape(op, name, workload))) for name, value in found.items()
+        }
+
+
+def for_reference(op: Op, workload: Workload, wide: dict[str, Any]) -> dict[str, Any]:
+    """With lists of tensors whole, and NumPy's dtypes."""
+    values = inputs.with_lists(op, workload, wide, list(op.schema.arguments))
+    for argument in op.schema.arguments:
+        value = values[argument.name]
+        if argument.kind == Kind.DTYPE and value is not None:
+            values[argument.name] = list(map(_dtype, value)) if argument.is_list else _dtype(value)
+    return values
+
+
+def unchecked_case(reference: Reference, op: Op, variant: Variant, workload: Workload) -> Case:
+    """For a glimpse. What it expects has the results' shapes, and takes no memory."""
+    names = [name for result in op.schema.results for name in op.elements(result, workload)]
+    shapes = {name: np.broadcast_to(0, inputs.shape(op, name, workload)) for name in names}
+    return Case(inputs.arguments(reference, op, variant, workload), shapes)
+
+
+def _dtype(name: str) -> object:
+    """One that NumPy lacks stays a name. NumPy's own compare equal to theirs."""
+    dtype = numpy_dtypes.named(name)
+    return name if numpy_dtypes.is_packed(dtype) else dtype
+
+
+def _wide_copy(value: object) -> object:
+    return widened(value) if isinstance(value, np.ndarray) else copy.copy(value)
+
+
+_kept = Kept[Case](lambda case: case.bytes)
+
+
+class Trial(Struct, frozen=True):
+    op: Op
+    variant: Variant
+    workload: Workload
+    harness: str
+    sm: int
+    checked: bool  # against the reference; otherwise the workload is only timed
+    layout: Layout = DECLARED
+
+    def case(self) -> Case:
+        reference = reference_at(self.op.reference)
+        make = partial(checked_case, same=self.layout.same) if self.checked else unchecked_case
+        key = reference, files.key(self.variant, self.workload, self.checked, self.layout.same)
+        return _kept.get(key, lambda: make(reference, self.op, self.variant, self.workload))
+
+    @property
+    def context(self) -> str:
+        """How a message about it begins."""
+        return f"with {self.workload} and {self.layout}" if self.layout.is_derived else f"with {self.workload}"
+
+    def too_large(self, error: MemoryError) -> PipelineError:
+        key = "checks" if self.checked else "tune.workloads"
+        return PipelineError(f"{self.op.file}: {key}: {self.workload} needs more memory than there is: {error}")

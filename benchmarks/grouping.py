@@ -1,4 +1,4 @@
-"""Shared units beside one nvcc call for each candidate. ninja must be on PATH."""
+"""Unity builds beside one nvcc call for each candidate. ninja must be on PATH."""
 
 import os
 import tempfile

@@ -22,7 +22,7 @@ from pipeline.store import counters
 __all__ = [
     "task__device",
     "task__editor",
-    "task__inventory",
+    "task__snapshot",
     "task_cache_clear",
     "task_cache_stats",
     "task_check",
@@ -52,23 +52,23 @@ def task_codegen() -> Iterator[Task]:
     run = _run()
     yield {"name": None, "doc": task_codegen.__doc__, "task_dep": ["_editor"]}
     for generator in run.library.generators:
-        yield _subtask("codegen", generator.name, generator_step(run.workshop, generator))
+        yield _subtask("codegen", generator.name, generator_step(run.context, generator))
     for op in run.library.ops:
-        yield _subtask("codegen", op.name, codegen.op_step(run.workshop, op))
+        yield _subtask("codegen", op.name, codegen.op_step(run.context, op))
     yield from _disabled_ops()
 
 
 def task__editor() -> Task:
     """Write build/compile_commands.json"""
     run = _run()
-    return run.task("_editor", codegen.editor_step(run.workshop), needs=_generators(), after=_for_each_op("codegen"))
+    return run.task("_editor", codegen.editor_step(run.context), needs=_generators(), after=_for_each_op("codegen"))
 
 
 def task_check() -> Iterator[Task]:
     """Hold every variant's kernel against its schema"""
     run = _run()
     for op in run.library.ops:
-        step = compile.check_step(run.workshop, op)
+        step = compile.check_step(run.context, op)
         yield _subtask("check", op.name, step, needs=[f"codegen:{op.name}"], after=_generators())
     yield from _disabled_ops()
 
@@ -76,27 +76,27 @@ def task_check() -> Iterator[Task]:
 def task_compile() -> Iterator[Task]:
     """Compile the sources and each variant's default candidate"""
     run = _run()
-    workshop = run.workshop
+    context = run.context
     for op in run.library.ops:
         needs = [f"codegen:{op.name}"]
-        if workshop.recipe.is_relocatable(op.nvcc_flags):
+        if context.recipe.is_relocatable(op.nvcc_flags):
             needs += _plain_objects()
-        yield _subtask("compile", op.name, compile.op_step(workshop, op), needs, after=[f"check:{op.name}"])
+        yield _subtask("compile", op.name, compile.op_step(context, op), needs, after=[f"check:{op.name}"])
     for generator in run.library.generators:
-        step = compile.generator_step(workshop, generator)
+        step = compile.generator_step(context, generator)
         yield _subtask("compile", generator.name, step, needs=[f"codegen:{generator.name}"], after=_generators())
     for source in run.library.sources:
         if source.disabled:
             yield {"name": _name(source), **skipped_task(source.disabled)}
         else:
-            yield _subtask("compile", _name(source), compile.source_step(workshop, source), after=_generators())
+            yield _subtask("compile", _name(source), compile.source_step(context, source), after=_generators())
     yield from _disabled_ops()
 
 
 def task__device() -> Task | None:
     """Find the GPUs, or build the emulator"""
     run = _run()
-    return run.task("_device", tune.device_step(run.workshop)) if _device() else None
+    return run.task("_device", tune.device_step(run.context)) if _device() else None
 
 
 def task_tune() -> Iterator[Task]:
@@ -104,7 +104,7 @@ def task_tune() -> Iterator[Task]:
     run = _run()
     for op in run.library.ops:
         needs = ["_device", f"compile:{op.name}", *_plain_objects()]
-        yield _subtask("tune", op.name, tune.tune_step(run.workshop, op), needs)
+        yield _subtask("tune", op.name, tune.tune_step(run.context, op), needs)
     yield from _disabled_ops()
 
 
@@ -113,7 +113,7 @@ def task_dispatch() -> Iterator[Task]:
     run = _run()
     for op in run.library.ops:
         needs = ["_device", f"compile:{op.name}", f"tune:{op.name}", *_plain_objects()]
-        yield _subtask("dispatch", op.name, tune.dispatch_step(run.workshop, op), needs)
+        yield _subtask("dispatch", op.name, tune.dispatch_step(run.context, op), needs)
     yield from _disabled_ops()
 
 
@@ -123,7 +123,7 @@ def task_verify() -> Iterator[Task]:
     yield {"name": None, "doc": task_verify.__doc__, "task_dep": [] if run.settings.only else ["link"]}
     for op in run.library.ops:
         needs = ["_device", f"compile:{op.name}", f"dispatch:{op.name}", *_plain_objects()]
-        yield _subtask("verify", op.name, package.verify_step(run.workshop, op), needs)
+        yield _subtask("verify", op.name, package.verify_step(run.context, op), needs)
     yield from _disabled_ops()
 
 
@@ -133,7 +133,7 @@ def task_link() -> Task:
     if only := run.settings.only:
         return skipped_task(f"with {only.given}, the library would be partial")
     needs = [*_for_each_op("compile", "dispatch"), *_plain_objects(), *_device()]
-    return run.task("link", package.link_step(run.workshop), needs, after=_for_each_op("verify"))
+    return run.task("link", package.link_step(run.context), needs, after=_for_each_op("verify"))
 
 
 def task_wheel() -> Task:
@@ -142,7 +142,7 @@ def task_wheel() -> Task:
     run.graph.set_aside("wheel")
     if run.settings.only:
         return {"actions": None, "task_dep": ["link"]}
-    return run.task("wheel", package.wheel_step(run.workshop), needs=["link"])
+    return run.task("wheel", package.wheel_step(run.context), needs=["link"])
 
 
 # These import their modules only when they are asked for, since some of those are slow to load.
@@ -154,7 +154,7 @@ def task_replay() -> Task:
     def write(words: list[str]) -> str:
         from pipeline.commands import replay
 
-        return replay.write(_run().workshop, words)
+        return replay.write(_run().context, words)
 
     return queries.task_with_words("replay", write) | {"task_dep": [*_device(), *_generators(), *_plain_objects()]}
 
@@ -165,20 +165,20 @@ def task_compare() -> Task:
     def write(words: list[str]) -> str:
         from pipeline.commands.compare import command
 
-        return command.write(_run().workshop, words, _run().command_line)
+        return command.write(_run().context, words, _run().command_line)
 
     return queries.task_with_words("compare", write) | {"task_dep": _all_compiled()}
 
 
-def task__inventory() -> Task:
+def task__snapshot() -> Task:
     """What `compare` runs in the other revision"""
 
     def write() -> str:
         from pipeline.commands.compare import snapshot
 
-        return snapshot.write(_run().workshop)
+        return snapshot.write(_run().context)
 
-    return queries.task("_inventory", write) | {"task_dep": _all_compiled()}
+    return queries.task("_snapshot", write) | {"task_dep": _all_compiled()}
 
 
 @only_looks()
@@ -224,7 +224,7 @@ def task_report() -> Task:
     def look() -> str:
         from pipeline.commands import report
 
-        return report.write(_run().workshop, _run().graph, _run().records)
+        return report.write(_run().context, _run().graph, _run().records)
 
     return queries.task("report", look)
 

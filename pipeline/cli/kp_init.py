@@ -37,7 +37,7 @@ def write_op(text: str) -> None:
 
 def op_texts(parsed: Schema) -> dict[str, str]:
     """By their files' names."""
-    op = _sketch(parsed)
+    op = _outline(parsed)
     scalars = [argument for argument in parsed.arguments if not argument.is_tensor and not argument.has_default]
     check = ", ".join(f"{argument.name} = {_toml(_example(argument))}" for argument in scalars)
     positional = [argument.name for argument in parsed.arguments if not argument.keyword_only]
@@ -58,7 +58,7 @@ def _project() -> Path:
     raise PipelineError(f"there is no {library.FILE} here or above; `kp-init NAME` writes a project")
 
 
-def _sketch(parsed: Schema) -> Op:
+def _outline(parsed: Schema) -> Op:
     """As much of an op as the method's signature depends on."""
     # An axis can't have an argument's name, unless that is a ScalarType, which the method would then not get.
     axis = parsed.free_name("dtype")

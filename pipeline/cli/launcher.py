@@ -48,7 +48,7 @@ class Launch(NamedTuple):
     named: str  # the compiler, as the caller has it
     nvcc: str
     args: list[str]
-    repeat_key: str
+    direct_hit_key: str
 
 
 def launch(asked: Launch, user_cache: str) -> int:
@@ -109,28 +109,28 @@ def _threads(args: Sequence[str]) -> int:
 def _compile(asked: Launch, call: Call, store: Folder, reuse: Reuse) -> None:
     base = _base_folder()
     compiler = Compiler(asked.nvcc, Cache(store), files.Scratch(Path(tempfile.gettempdir())), base, reuse=reuse)
-    repeat = _conditions(asked, call, base, compiler)
+    hit = _key_inputs(asked, call, base, compiler)
     args = relative(call.args, base) if base else call.args
     name = OBJECT_NAME if call.makes_object else call.output.name
     built = compiler.cached(args, name)
 
     if call.depfile:
-        repeat.written[str(call.depfile)] = os.fsencode(depfile.text(call.target, built.listed, call.phony))
-    repeat.written[str(call.output)] = built.data
-    repeat.printed = os.fsencode(built.printed)
-    for path, data in repeat.written.items():
+        hit.written[str(call.depfile)] = os.fsencode(depfile.text(call.target, built.listed, call.phony))
+    hit.written[str(call.output)] = built.data
+    hit.printed = os.fsencode(built.printed)
+    for path, data in hit.written.items():
         files.write(Path(path), data, always=True)
-    sys.stderr.buffer.write(repeat.printed)
+    sys.stderr.buffer.write(hit.printed)
 
     # What stands behind a wrapper can only be found by asking it.
     is_wrapped = compiler.toolchain(args).wrapped or environment.may_vary(compiler.nvcc)
     if is_settled(built.inputs) and not is_wrapped:
         for snapshot in built.inputs:
-            repeat.states.update(snapshot.states.items())
-        store.put_sealed(asked.repeat_key, repeat.sealed(asked.repeat_key))
+            hit.states.update(snapshot.states.items())
+        store.put_sealed(asked.direct_hit_key, hit.sealed(asked.direct_hit_key))
 
 
-def _conditions(asked: Launch, call: Call, base: str | None, compiler: Compiler) -> DirectHit:
+def _key_inputs(asked: Launch, call: Call, base: str | None, compiler: Compiler) -> DirectHit:
     """What the call's key is made from. It is looked at first, so that a later change can't pass for the original."""
     places = [*environment.program_places(asked.named), *toolchain.places(cmdline.host_compiler(call.args))]
     stamps = {path: files.stamp(path) for path in places}

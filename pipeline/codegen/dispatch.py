@@ -47,27 +47,27 @@ class _VariantRow(NamedTuple):
     label: str
     numbers: list[int]  # one for each axis
     why_excluded: str | None
-    routes: Sequence[DispatchEntry]
+    entries: Sequence[DispatchEntry]
 
 
-def source(library: str, op: Op, routes: Sequence[DispatchEntry], is_watched: bool, emulated_sm: int | None) -> str:
+def source(library: str, op: Op, entries: Sequence[DispatchEntry], is_watched: bool, emulated_sm: int | None) -> str:
     """`is_watched` says that the library sees all that the winners enqueue.
 
-    In the emulated package, `emulated_sm` is the architecture whose code the routes lead to.
+    In the emulated package, `emulated_sm` is the architecture whose code the dispatch entries lead to.
     """
     routes_of = defaultdict(list)
-    for route in routes:
-        routes_of[label(route.candidate.variant)].append(route)
+    for entry in entries:
+        routes_of[label(entry.candidate.variant)].append(entry)
     variants = [_row(op, variant, None, routes_of[label(variant)]) for variant in op.variants]
     variants += [_row(op, variant, reason, ()) for variant, reason in op.excluded]
     # The library knows each rule by its place here.
-    rules = list(dict.fromkeys([ANY_SIZE, *(route.rule for route in routes)]))
+    rules = list(dict.fromkeys([ANY_SIZE, *(entry.rule for entry in entries)]))
     ruled = _names_in(part for rule in rules for part in rule.parts)
     return render(
         "dispatch.cpp",
         library=library,
         op=op,
-        routes=routes,
+        entries=entries,
         is_watched=is_watched,
         emulated_sm=emulated_sm,
         sizes=lambda workload: _sizes(op, workload),
@@ -75,7 +75,7 @@ def source(library: str, op: Op, routes: Sequence[DispatchEntry], is_watched: bo
         by_values=sorted(range(len(variants)), key=lambda index: variants[index].numbers),
         slots=keywords.slots(op),
         result_axes=keywords.result_axes(op),
-        targets=archs.by_preference({route.target for route in routes}),
+        targets=archs.by_preference({entry.target for entry in entries}),
         rules=rules,
         ruled=[name for name in ruled if name not in op.per_element],
         bindings=dict.fromkeys([*op.dimensions, *op.axes, *_names_in(op.requires), *ruled]),
@@ -88,9 +88,9 @@ def _names_in(conditions: Iterable[Requirement]) -> list[str]:
     return list(dict.fromkeys(name for condition in conditions for name in sizes.names(condition.test)))
 
 
-def _row(op: Op, variant: Variant, why_excluded: str | None, routes: Sequence[DispatchEntry]) -> _VariantRow:
+def _row(op: Op, variant: Variant, why_excluded: str | None, entries: Sequence[DispatchEntry]) -> _VariantRow:
     numbers = [_axis_number(op, axis, choice) for axis, choice in variant.items()]
-    return _VariantRow(label(variant), numbers, why_excluded, routes)
+    return _VariantRow(label(variant), numbers, why_excluded, entries)
 
 
 def _axis_number(op: Op, axis: str, choice: Choice) -> int:

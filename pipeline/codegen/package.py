@@ -171,7 +171,7 @@ def api_headers() -> dict[str, str]:
 
 def shared_sources() -> dict[str, str]:
     """kp_library.cpp, and the files that it includes."""
-    parts = ("kp_arguments.cpp", "kp_errors.cpp", "kp_overlaps.cpp", "kp_routes.cpp", "kp_tensors.cpp")
+    parts = ("kp_arguments.cpp", "kp_errors.cpp", "kp_overlaps.cpp", "kp_dispatch.cpp", "kp_tensors.cpp")
     return support("kp_library.cpp", *parts, "kp_variants.cpp")
 
 
@@ -179,25 +179,25 @@ def bridge_sources() -> dict[str, str]:
     return support("kp_python.cpp", "kp_python.h", "kp_cpython.h")
 
 
-def library_source(library: Library, flavour: Backend) -> str:
+def library_source(library: Library, backend: Backend) -> str:
     unavailable = []
     for op in _all_ops(library):
-        if why := _unavailable(op, flavour):
+        if why := _unavailable(op, backend):
             unavailable.append((op.schema, why))
-    emulated = flavour == Backend.EMULATED
+    emulated = backend == Backend.EMULATED
     return render("library.cpp", name=library.name, emulated=emulated, dtypes=DTYPES, unavailable=unavailable)
 
 
-def package_files(library: Library, flavour: Backend, needs: Mapping[str, str], has_own_init: bool) -> dict[str, str]:
+def package_files(library: Library, backend: Backend, needs: Mapping[str, str], has_own_init: bool) -> dict[str, str]:
     """`needs` is for `_loading.load`."""
     name = library.name
     ops = _all_ops(library)
     fixed = support("kp_dlpack.h", *(f"{module}.py" for module in names.SHIPPED_MODULES))
     dlpack = fixed.pop("kp_dlpack.h")
-    functions = [_function_facts(op, _unavailable(op, flavour)) for op in ops]
+    functions = [_function_facts(op, _unavailable(op, backend)) for op in ops]
     dtypes = {spelling: (dtype.code, dtype.bits, dtype.lanes) for spelling, dtype in DTYPES.items()}
     facts = {"name": name, "functions": functions, "has_own_init": has_own_init}
-    emulated = flavour == Backend.EMULATED
+    emulated = backend == Backend.EMULATED
     return {
         f"{name}.h": render("library.h", name=name, ops=ops, dlpack=dlpack),
         "__init__.py": render("package.py", emulated=emulated, dtypes=dtypes, needs=needs, **facts),
@@ -220,9 +220,9 @@ def _all_ops(library: Library) -> list[Op | DisabledOp]:
     return sorted([*library.ops, *library.disabled_ops], key=lambda op: op.name)
 
 
-def _unavailable(op: Op | DisabledOp, flavour: Backend) -> str | None:
+def _unavailable(op: Op | DisabledOp, backend: Backend) -> str | None:
     if isinstance(op, DisabledOp):
         return f"the op is disabled: {op.reason}"
-    if flavour == Backend.EMULATED and op.why_not_emulated:
+    if backend == Backend.EMULATED and op.why_not_emulated:
         return f"the op can't run on the emulator: {op.why_not_emulated}"
     return None

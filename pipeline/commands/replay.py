@@ -37,15 +37,15 @@ sys.exit(replay.main(__file__))
 """
 
 
-def write(workshop: BuildContext, words: Sequence[str]) -> str:
-    op = _named_op(workshop.library, words)
+def write(context: BuildContext, words: Sequence[str]) -> str:
+    op = _named_op(context.library, words)
     device, target = _place(op)
-    candidate = _candidate(op, target, workshop.settings.only)
+    candidate = _candidate(op, target, context.settings.only)
     folder = layout.REPLAYS / op.name
     files.remove(folder)
 
-    alone = Candidates(workshop.builder, op, defaults={})
-    batches = evaluator.batches_with(alone, evaluator.WITH_LINES, target, device.flavour, folder)
+    alone = Candidates(context.builder, op, defaults={})
+    batches = evaluator.batches_with(alone, evaluator.WITH_LINES, target, device.backend, folder)
     batches.build([candidate])
     built = batches.results[candidate]
     if isinstance(built, CompileError):
@@ -111,9 +111,9 @@ def _plan(op: Op, candidate: Candidate, device: Device, target: Target, entry: E
     rule = space.size_rule(op, candidate, target.sm)
     checks = [derived.Check(workload) for workload in op.calling(op.checks, variant, rule)]
     checks += [check for check in derived.derived_checks(op, variant) if rule.allows(op.values(check.workload))]
-    harness = str(layout.harness(device.flavour))
+    harness = str(layout.harness(device.backend))
     trials = [Trial(op, variant, check.workload, harness, target.sm, True, check.layout) for check in checks]
-    # The emulator can only glimpse these.
+    # The emulator can only smoke run these.
     timed = [
         Trial(op, variant, workload, harness, target.sm, checked=device.is_gpu)
         for workload in op.calling(op.tuning.workloads, variant, rule)

@@ -176,8 +176,8 @@ class _KernelRow(NamedTuple):
     kernel: Kernel
 
 
-def write(workshop: BuildContext, graph: Graph, records: Records) -> str:
-    library = workshop.library
+def write(context: BuildContext, graph: Graph, records: Records) -> str:
+    library = context.library
     last = trace.last_build()
     if not last:
         return "there is no build to report on yet; run doit first"
@@ -196,7 +196,7 @@ def write(workshop: BuildContext, graph: Graph, records: Records) -> str:
         kernels=_kernels(library, graph, records),
         searches={op: found for op, found in searches.items() if found},
         recorded={op.name: rows for op in library.ops if (rows := list(recorded(op)))},
-        profiles=_profiles(workshop),
+        profiles=_profiles(context),
         worst_lines=worst_lines,
         label=label,
     )
@@ -204,13 +204,13 @@ def write(workshop: BuildContext, graph: Graph, records: Records) -> str:
     return f"wrote {layout.REPORT}"
 
 
-def _profiles(workshop: BuildContext) -> dict[str, Profiles]:
+def _profiles(context: BuildContext) -> dict[str, Profiles]:
     """Of the ops that have been built."""
-    ops = [op for op in workshop.library.ops if layout.shipped(op.name).exists()]
+    ops = [op for op in context.library.ops if layout.shipped(op.name).exists()]
     if ops:
-        profiles.prepare(workshop.builder)
-    with workshop.scratch.folder() as folder:
-        found = jobs.parallel(lambda op: profiles.profile_all(workshop.builder, op, objects.shipped(op), folder), ops)
+        profiles.prepare(context.builder)
+    with context.scratch.folder() as folder:
+        found = jobs.parallel(lambda op: profiles.profile_all(context.builder, op, objects.shipped(op), folder), ops)
     return {op.name: profiles for op, profiles in zip(ops, found, strict=True)}
 
 
@@ -220,8 +220,8 @@ def _kernels(library: Library, graph: Graph, records: Records) -> dict[str, list
     found: defaultdict[str, list[_KernelRow]] = defaultdict(list)
     for task in graph.nodes:
         _, _, owner = task.partition(":")
-        for path, trail in records.trails(task).items():
-            for candidate_id, kernel in kernel_names.in_object(path, trail.kernels):
+        for path, log in records.logs(task).items():
+            for candidate_id, kernel in kernel_names.in_object(path, log.kernels):
                 found[owner].append(_KernelRow(labels.get(candidate_id, ""), kernel))
     for rows in found.values():
         rows.sort(key=lambda row: (row.candidate, row.kernel.name, row.kernel.target))

@@ -1,4 +1,4 @@
-"""`doit why TASK`: what would run, and which ingredient of which stage's key differs."""
+"""`doit why TASK`: what would run, and which key input of which stage's key differs."""
 
 import networkx
 
@@ -48,4 +48,4 @@ def _explain(node: Node, graph: Graph, records: Records) -> list[str]:
     # Stages can be worked out only from generated files that are up to date.
     if generating := [name for name in waiting if name.startswith("codegen:")]:
         return [*lines, f"  to see its stages, first run: doit {' '.join(generating)}"]
-    return lines + [f"  {line}" for line in node.step.explain(records.trails(node.name))]
+    return lines + [f"  {line}" for line in node.step.explain(records.logs(node.name))]

@@ -117,7 +117,7 @@ class Candidates:
         parts = self._device_linked(built, targets) if self.is_relocatable else [built]
         data = self.privatize([part.data for part in parts], [candidate], suffix)
         code = tuple(code for part in parts for code in part.device_code)
-        return Built(data, built.printed, inputs | built.inputs, built.trail, device_code=code)
+        return Built(data, built.printed, inputs | built.inputs, built.log, device_code=code)
 
     def privatize(self, objects: Sequence[bytes], members: Sequence[Candidate], suffix: str = "") -> bytes:
         """One object that exports only the entry points of `members`, with `suffix` added to their names."""

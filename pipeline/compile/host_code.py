@@ -40,23 +40,23 @@ def dispatch_table(
     builder: Builder,
     library: str,
     op: Op,
-    routes: Sequence[DispatchEntry],
-    flavour: Backend,
+    entries: Sequence[DispatchEntry],
+    backend: Backend,
     *,
     is_watched: bool,
     emulated_sm: int | None = None,
 ) -> Built:
-    """The op's C function, which checks a call and picks one of `routes`."""
-    sources = {"dispatch.cpp": dispatch.source(library, op, routes, is_watched, emulated_sm)}
-    (table,) = _compile_all(builder, layout.candidates(op.name) / flavour, sources)
+    """The op's C function, which checks a call and picks one of `entries`."""
+    sources = {"dispatch.cpp": dispatch.source(library, op, entries, is_watched, emulated_sm)}
+    (table,) = _compile_all(builder, layout.candidates(op.name) / backend, sources)
     return table
 
 
-def library_objects(builder: Builder, library: Library, flavour: Backend) -> list[Built]:
+def library_objects(builder: Builder, library: Library, backend: Backend) -> list[Built]:
     """What the ops' C functions share."""
     shared = package.shared_sources()
     files.write_all(layout.LINK_WORKSPACE, shared)
-    sources = {_SHARED: shared[_SHARED], f"{flavour}.cpp": package.library_source(library, flavour)}
+    sources = {_SHARED: shared[_SHARED], f"{backend}.cpp": package.library_source(library, backend)}
     return _compile_all(builder, layout.LINK_WORKSPACE, sources)
 
 

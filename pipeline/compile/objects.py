@@ -53,19 +53,19 @@ def by_entry(compiler: Compiler, paths: Iterable[str]) -> dict[str, Built]:
 
 
 class Shipped(msgspec.Struct, frozen=True):
-    """What later tasks need to know of a route."""
+    """What later tasks need to know of a dispatch entry."""
 
     candidate: Candidate
     target: Target
-    entry: str
+    symbol: str
 
 
-def listed(routes: Sequence[DispatchEntry]) -> list[Shipped]:
-    return [Shipped(route.candidate, route.target, route.entry) for route in routes]
+def listed(entries: Sequence[DispatchEntry]) -> list[Shipped]:
+    return [Shipped(entry.candidate, entry.target, entry.symbol) for entry in entries]
 
 
-def encode_shipped(routes: Sequence[DispatchEntry]) -> bytes:
-    return msgspec.json.encode(listed(routes))
+def encode_shipped(entries: Sequence[DispatchEntry]) -> bytes:
+    return msgspec.json.encode(listed(entries))
 
 
 def shipped(op: Op) -> list[Shipped]:

@@ -31,7 +31,7 @@ class Device(Struct, frozen=True, tag=True):
     """A model of GPU, or the emulator. Where the methods don't cover a difference between them, ask `is_gpu`."""
 
     is_gpu: ClassVar[bool]
-    flavour: ClassVar[Backend]  # of the code that it loads
+    backend: ClassVar[Backend]  # of the code that it loads
 
     name: str
     sm: int = 0
@@ -67,7 +67,7 @@ class Device(Struct, frozen=True, tag=True):
 
 class Gpu(Device, frozen=True):
     is_gpu = True
-    flavour = Backend.REAL
+    backend = Backend.REAL
 
     def __str__(self) -> str:
         return f"{len(self.seats_by_gpu)} x {self.name} (sm_{self.sm})"
@@ -86,12 +86,12 @@ class Gpu(Device, frozen=True):
 class StandInGpu(Gpu, frozen=True):
     """The emulator's runtime, made to report a GPU. This is how tuning on GPUs is tested without one."""
 
-    flavour = Backend.EMULATED
+    backend = Backend.EMULATED
 
 
 class Emulator(Device, frozen=True):
     is_gpu = False
-    flavour = Backend.EMULATED
+    backend = Backend.EMULATED
 
     name: str = EMULATOR
     why_no_gpu: str = ""
@@ -126,9 +126,9 @@ def chosen() -> Sequence[Device]:
     return msgspec.json.decode(layout.DEVICES.read_bytes(), type=list[Gpu | StandInGpu | Emulator])
 
 
-def flavours() -> set[Backend]:
+def backends() -> set[Backend]:
     """Those that this build makes a package in: the one that ships, and the one that its devices load."""
-    return {Backend.REAL, *(device.flavour for device in chosen())}
+    return {Backend.REAL, *(device.backend for device in chosen())}
 
 
 class Counts(NamedTuple):

@@ -71,7 +71,7 @@ def _ask(compiler: Compiler, harness: bytes, worker: "Worker", address: str) -> 
         entries = [entry.strip() for entry in survey.visible.split(",")]
     else:
         entries = [str(number) for number in range(len(survey.gpus))]
-    gpu_type = _GPU_TYPES[survey.flavour]
+    gpu_type = _GPU_TYPES[survey.backend]
     return [
         _Found(gpu_type(gpu.name, gpu.sm), Seat(entry, survey.driver, address, gpu.uuid or f"{address} {entry}"))
         for gpu, entry in zip(survey.gpus, entries, strict=False)

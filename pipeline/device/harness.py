@@ -120,7 +120,7 @@ class FoundGpu(NamedTuple):
 
 class Survey(NamedTuple):
     gpus: list[FoundGpu]
-    flavour: Backend
+    backend: Backend
     visible: str | None  # CUDA_VISIBLE_DEVICES
     error: int  # from counting the devices
     driver: str  # the newest CUDA that it runs; empty if there is no driver
@@ -129,7 +129,7 @@ class Survey(NamedTuple):
 class Harness:
     """Linked with CUDA's runtime."""
 
-    flavour = Backend.REAL
+    backend = Backend.REAL
     dlpack_device = CUDA
 
     def __init__(self, library: ctypes.CDLL) -> None:
@@ -156,7 +156,7 @@ class Harness:
     def label(self, address: c_void_p, name: str, read_only: bool) -> None:
         """Hardware can't say which tensor a fault was in."""
 
-    def glimpse(self, steps: int) -> None:
+    def smoke_run(self, steps: int) -> None:
         """Until the next `configure`, a call ends with the first and last blocks of its first launch."""
         raise NotImplementedError
 
@@ -191,7 +191,7 @@ class Harness:
 class EmulatorHarness(Harness):
     """Linked with the emulator's runtime."""
 
-    flavour = Backend.EMULATED
+    backend = Backend.EMULATED
     dlpack_device = CPU
 
     def configure(self, sm: int, check_races: bool) -> None:
@@ -203,8 +203,8 @@ class EmulatorHarness(Harness):
     def label(self, address: c_void_p, name: str, read_only: bool) -> None:
         self.c.kp_emulator_label(address, name.encode(), read_only)
 
-    def glimpse(self, steps: int) -> None:
-        self.c.kp_emulator_glimpse(c_int64(steps))
+    def smoke_run(self, steps: int) -> None:
+        self.c.kp_emulator_smoke_run(c_int64(steps))
 
     def start_counting(self) -> None:
         self.c.kp_emulator_start_counting()
@@ -249,7 +249,7 @@ def survey_gpus(path: str) -> Survey:
     found, version = c_int(), c_int()
     error = harness.c.kp_count_devices(byref(found), byref(version))
     gpus = [] if error else [_describe(harness, number) for number in range(found.value)]
-    return Survey(gpus, harness.flavour, os.environ.get("CUDA_VISIBLE_DEVICES"), error, _spelled(version.value))
+    return Survey(gpus, harness.backend, os.environ.get("CUDA_VISIBLE_DEVICES"), error, _spelled(version.value))
 
 
 def _describe(harness: Harness, number: int) -> FoundGpu:

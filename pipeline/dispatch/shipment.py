@@ -19,26 +19,26 @@ WINNER_SUFFIX = "_tuned"
 
 class Shipment:
     def __init__(self, candidates: Candidates) -> None:
-        self.routes: list[DispatchEntry] = []
+        self.entries: list[DispatchEntry] = []
         self.notes: list[str] = []  # of what is not shipped, or may no longer be the fastest
         self._op = op = candidates.op
         self._defaults = candidates.defaults
-        self._today = CurrentProvenance(candidates)
+        self._provenance = CurrentProvenance(candidates)
         for variant in op.variants:
             for target in op.targets:
                 for candidate, rule in candidates.defaults_of(variant, target):
-                    self.routes.append(DispatchEntry(candidate, target, kernel.entry(op, candidate), rule=rule))
+                    self.entries.append(DispatchEntry(candidate, target, kernel.entry(op, candidate), rule=rule))
         for path in tuning_file.paths(op):
             self._add_file(tuning_file.read(path))
         self.notes += self._untuned()
-        self.inputs = self._today.inputs  # that decide whether a winner is stale
+        self.inputs = self._provenance.inputs  # that decide whether a winner is stale
 
     def unbuilt(self) -> Wanted:
         """The winners that `compile` has not built, each with just the targets that it won."""
         wanted: defaultdict[Candidate, set[Target]] = defaultdict(set)
-        for route in self.routes:
-            if not self._is_default(route.candidate, route.target):
-                wanted[route.candidate].add(route.target)
+        for entry in self.entries:
+            if not self._is_default(entry.candidate, entry.target):
+                wanted[entry.candidate].add(entry.target)
         return {candidate: tuple(sorted(targets)) for candidate, targets in wanted.items()}
 
     def _add_file(self, file: TuningFile) -> None:
@@ -47,8 +47,8 @@ class Shipment:
             self.notes.append(f"unused: {file.path}, since {self._op.name} is not built for sm_{file.sm}")
             return
         for tuned in file.matching(self._op.variants):
-            now = self._today.conditions(tuned.variant, file.sm, tuned.winners)
-            if changed := tuned.conditions.changes(now):
+            now = self._provenance.provenance(tuned.variant, file.sm, tuned.winners)
+            if changed := tuned.provenance.changes(now):
                 causes = " and ".join(changed)
                 self.notes.append(f"stale: {file.path} is shipped, but {causes} changed since it was measured")
             self._add_winners(file, tuned, target)
@@ -68,14 +68,14 @@ class Shipment:
                 self.notes.append(f"dropped: {recorded} in {file.path} can't be verified, since no check has '{rule}'")
                 continue
             suffix = "" if self._is_default(candidate, target) else WINNER_SUFFIX
-            self.routes.append(DispatchEntry(candidate, target, kernel.entry(op, candidate) + suffix, winner, rule))
+            self.entries.append(DispatchEntry(candidate, target, kernel.entry(op, candidate) + suffix, winner, rule))
 
     def _is_default(self, candidate: Candidate, target: Target) -> bool:
         return target in self._defaults.get(candidate, ())
 
     def _untuned(self) -> Iterator[str]:
         op = self._op
-        tuned = {label(route.candidate.variant) for route in self.routes if route.winner}
+        tuned = {label(entry.candidate.variant) for entry in self.entries if entry.winner}
         missing = len(op.variants) - len(tuned)
         if op.tuning.params and missing:
             some = f" for {missing} of {len(op.variants)} variants" if tuned else ""

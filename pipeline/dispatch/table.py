@@ -1,4 +1,4 @@
-"""An op's dispatch table in each flavour, with the objects that only it needs. All are by their file names."""
+"""An op's dispatch table in each backend, with the objects that only it needs. All are by their file names."""
 
 from pipeline.compile import host_code, objects, watch
 from pipeline.compile.candidates import Candidates
@@ -24,7 +24,7 @@ def real(library: str, candidates: Candidates, shipment: Shipment, built: dict[s
     if unwatched and any(argument.is_written for argument in op.schema.arguments):
         why = f"it works in place, and its winners may enqueue work through {unwatched[0]}"
         shipment.notes.append(f"no fallback: the default of {op.name} can't take a call that a winner refuses: {why}")
-    table = host_code.dispatch_table(builder, library, op, shipment.routes, Backend.REAL, is_watched=not unwatched)
+    table = host_code.dispatch_table(builder, library, op, shipment.entries, Backend.REAL, is_watched=not unwatched)
     return objects.with_device_code(built) | {"table.o": table}
 
 
@@ -32,14 +32,14 @@ def emulated(library: str, candidates: Candidates, shipment: Shipment, built: di
     """It chooses as the real library would on one GPU: the oldest that has winners, or else the oldest of all."""
     op = candidates.op
     builder = candidates.builder
-    runnable = [route for route in shipment.routes if route.target in op.emulated_targets]
-    tuned = [(route.winner.sm, route.target) for route in runnable if route.winner]
-    sm, target = min(tuned or [(route.target.sm, route.target) for route in runnable])
-    routes = [route for route in runnable if route.target == target]
+    runnable = [entry for entry in shipment.entries if entry.target in op.emulated_targets]
+    tuned = [(entry.winner.sm, entry.target) for entry in runnable if entry.winner]
+    sm, target = min(tuned or [(entry.target.sm, entry.target) for entry in runnable])
+    entries = [entry for entry in runnable if entry.target == target]
     compiled = map(objects.read, objects.objects_in(layout.objects(op.name)))
     codes = [code for one in [*compiled, *built.values()] for code in one.device_code]
     is_watched = not watch.unwatched(builder, list(built.values()))
     table = host_code.dispatch_table(
-        builder, library, op, routes, Backend.EMULATED, is_watched=is_watched, emulated_sm=sm
+        builder, library, op, entries, Backend.EMULATED, is_watched=is_watched, emulated_sm=sm
     )
     return built | {"ptx.o": Built(build.attachment(builder, codes, target), "", frozenset()), "table.o": table}

@@ -15,7 +15,7 @@ from pipeline.engine.action import Action
 from pipeline.engine.records import Record, Records, Written
 from pipeline.errors import PipelineError, Stopped
 from pipeline.project import layout
-from pipeline.steps.step import Ingredients, Result, Step
+from pipeline.steps.step import KeyInputs, Result, Step
 from pipeline.store.inputs import differences
 from pipeline.system import files
 from pipeline.system.release import own_digest
@@ -24,7 +24,7 @@ from pipeline.system.release import own_digest
 @contextmanager
 def staging_folder() -> Iterator[Path]:
     """One with no files in it. Each thread reuses its own, since making folders is most of a cache hit's time."""
-    path = layout.TEMPORARY / f"draft-{threading.get_ident()}"
+    path = layout.TEMPORARY / f"staging-{threading.get_ident()}"
     try:
         yield path
     except BaseException:
@@ -32,17 +32,17 @@ def staging_folder() -> Iterator[Path]:
         raise
 
 
-def publish(draft: Path, root: str) -> None:
+def publish(staging: Path, root: str) -> None:
     """Makes the file or folder `root` match its draft. A file that would not change is left alone."""
-    drafted = {path.removeprefix(f"{draft}/"): path for path in files.below(f"{draft}/{root}")}
-    if not drafted:
+    staged = {path.removeprefix(f"{staging}/"): path for path in files.below(f"{staging}/{root}")}
+    if not staged:
         files.remove(Path(root))
         return
     # Otherwise we would replace and remove the files of whoever owns what a link points to.
     files.remove_all(root)
-    for path in set(files.below(root)) - drafted.keys():
+    for path in set(files.below(root)) - staged.keys():
         remove_output(path)
-    for path, source in drafted.items():
+    for path, source in staged.items():
         _move(source, path)
 
 
@@ -119,32 +119,32 @@ class Node(Action, adapter.Check):
             return
         if record.why_again:
             yield record.why_again
-        yield from differences(record.ingredients or {}, self._ingredients())
+        yield from differences(record.key_inputs or {}, self._key_inputs())
         yield from self._records.changed_inputs(record, every)
         if damage := self._damage(record):
             yield damage
 
     def perform(self) -> None:
         started = time.monotonic()
-        ingredients = self._ingredients()
+        key_inputs = self._key_inputs()
         # If we are killed, the next run must know that these files are ours, and that they are unfinished.
         if self.record or self.step.workspace:
             self._records.save(Record(self.name, self.owned))
-        with staging_folder() as draft:
-            result = self._run(draft)
+        with staging_folder() as staging:
+            result = self._run(staging)
             for root in self.published:
-                publish(draft, root)
+                publish(staging, root)
         record = Record(
             task=self.name,
             owned=self.owned,
-            ingredients=ingredients,
+            key_inputs=key_inputs,
             inputs=self._records.pack(result.inputs),
             outputs={path: Written(files.digest(path), files.stamp(path)) for path in self._present()},
             notes=list(result.notes),
             why_again=result.why_again,
             seconds=time.monotonic() - started,
         )
-        self._records.save(record, result.trails)
+        self._records.save(record, result.logs)
 
     def clean(self, output: TextIO, dryrun: bool) -> None:
         for root in filter(os.path.lexists, self.owned):
@@ -154,11 +154,11 @@ class Node(Action, adapter.Check):
         if not dryrun:
             self._records.drop(self.name)
 
-    def _run(self, draft: Path) -> Result:
+    def _run(self, staging: Path) -> Result:
         try:
-            result = self.step.run(draft)
+            result = self.step.run(staging)
             for output in self.step.outputs:
-                if not files.below(draft / output):
+                if not files.below(staging / output):
                     raise PipelineError(f"it did not make {output}")
             return result
         except Stopped:
@@ -168,7 +168,7 @@ class Node(Action, adapter.Check):
             for output in (*self.step.outputs, *self.step.optional):
                 files.remove(Path(output))
             for log in self.step.logs:
-                publish(draft, str(log))
+                publish(staging, str(log))
             raise
 
     def _staleness(self) -> str | None:
@@ -179,8 +179,8 @@ class Node(Action, adapter.Check):
                     return f"it waits for {name}, which has to run"
         return next(self.changes(), None)
 
-    def _ingredients(self) -> Ingredients:
-        found = {"kernel-pipeline": own_digest(), **self.step.ingredients()}
+    def _key_inputs(self) -> KeyInputs:
+        found = {"kernel-pipeline": own_digest(), **self.step.key_inputs()}
         for name in self.needs:
             if record := self._records.finished(name):
                 digests = {path: written.digest for path, written in record.outputs.items()}

@@ -17,7 +17,7 @@ from pipeline.store.inputs import CLOCK, Inputs
 from pipeline.system import files
 
 _FOLDER = layout.STATE / "records-v1"
-_RECORD = "record"  # its name in the entry, where every other name is the path of an object with a trail
+_RECORD = "record"  # its name in the entry, where every other name is the path of an object with a compile log
 _SNAPSHOT_BYTES = 1 << 30
 
 
@@ -29,11 +29,11 @@ class Written(NamedTuple):
 
 
 class Record(msgspec.Struct, frozen=True):
-    """One with no ingredients only says which files are the step's: it has not finished, or was forgotten."""
+    """One with no key inputs only says which files are the step's: it has not finished, or was forgotten."""
 
     task: str
     owned: list[str]
-    ingredients: dict[str, object] | None = None
+    key_inputs: dict[str, object] | None = msgspec.field(default=None, name="ingredients")
     inputs: Packed = []
     outputs: dict[str, Written] = {}
     notes: list[str] = []
@@ -57,15 +57,15 @@ class Records:
 
     def finished(self, task: str) -> Record | None:
         record = self.by_task.get(task)
-        return record if record and record.ingredients is not None else None
+        return record if record and record.key_inputs is not None else None
 
-    def save(self, record: Record, trails: Mapping[str, bytes] = {}) -> None:
+    def save(self, record: Record, logs: Mapping[str, bytes] = {}) -> None:
         path = _path(record.task)
-        entry = {files.printable(name): data for name, data in trails.items()}
+        entry = {files.printable(name): data for name, data in logs.items()}
         files.write(path, seal(path.name, entry | {_RECORD: files.pack(record)}))
         self.by_task[record.task] = record
 
-    def trails(self, task: str) -> dict[str, CompileLog]:
+    def logs(self, task: str) -> dict[str, CompileLog]:
         """Decoded only on demand, since they are much larger than the record."""
         entry = _read(_path(task).name) or {}
         return {path: compile_log.decode(data) for path, data in entry.items() if path != _RECORD}

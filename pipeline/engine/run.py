@@ -135,20 +135,20 @@ class Run:
         return overrides.read(self.settings, native, self.is_replaying, supported)
 
     @cached_property
-    def workshop(self) -> BuildContext:
+    def context(self) -> BuildContext:
         builder = Builder(self.tools, Recipe.of(self.library))
         if self.is_building and self.settings.cache.remote:
             self.store.retry()
             jobs.current().widen(_REMOTE_LOOK_UPS)
         if self.is_building and self.settings.scheduler:
-            return self._workshop_with_cluster(self.settings.scheduler, builder)
+            return self._context_with_cluster(self.settings.scheduler, builder)
         return BuildContext(self.settings, self.library, builder, remote=None)
 
     @cached_property
     def _surroundings(self) -> Surroundings:
         return Surroundings(self.graph.nodes, self.records, self.is_building)
 
-    def _workshop_with_cluster(self, scheduler: str, local: Builder) -> BuildContext:
+    def _context_with_cluster(self, scheduler: str, local: Builder) -> BuildContext:
         """The layers below know the cluster only as a runner of stages and a maker of workers."""
         from pipeline.cluster.client import Cluster
         from pipeline.cluster.gpus import ClusterGpus

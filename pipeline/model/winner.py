@@ -23,6 +23,6 @@ class DispatchEntry(Struct, frozen=True):
 
     candidate: Candidate
     target: Target
-    entry: str
+    symbol: str
     winner: Winner | None = None  # None for a default, which serves any GPU
     rule: SizeRule = ANY_SIZE

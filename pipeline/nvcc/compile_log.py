@@ -28,7 +28,7 @@ class Kernel(msgspec.Struct, frozen=True):
 
 
 class CompileLog(msgspec.Struct, frozen=True):
-    keys: dict[str, dict[str, object]] = {}  # the ingredients, by the stage's label
+    keys: dict[str, dict[str, object]] = {}  # the key inputs, by the stage's label
     kernels: list[Kernel] = []
 
 

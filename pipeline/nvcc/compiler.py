@@ -39,7 +39,7 @@ class Built(Struct, frozen=True):
     data: bytes
     printed: str
     inputs: Inputs
-    trail: bytes = b""  # see `trail.decode`
+    log: bytes = b""  # see `log.decode`
     listed: tuple[str, ...] = ()  # the prerequisites for a depfile, if the flags ask for one
     device_code: tuple[DeviceCode, ...] = ()  # only from a compiler that measures
 
@@ -158,11 +158,11 @@ class Compiler:
             entry = {
                 "data": compiled.data,
                 "printed": os.fsencode(self.cache.portable(compiled.printed)),
-                "trail": files.pack(compiled.trail),
+                "trail": files.pack(compiled.log),
             }
             if self._measure:
                 entry["device code"] = files.pack(
-                    compile_log.collect_device_code(call.keep, _source(args), compiled.trail.kernels)
+                    compile_log.collect_device_code(call.keep, _source(args), compiled.log.kernels)
                 )
             if cmdline.has(args, *depfile.ALL, *depfile.NOT_SYSTEM):
                 listed = call.prerequisites(with_system=cmdline.has(args, *depfile.ALL))

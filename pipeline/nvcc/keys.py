@@ -1,6 +1,6 @@
-"""A stage's ingredients, and its key, which is their hash and nothing else.
+"""A stage's key inputs, and its key, which is their hash and nothing else.
 
-`doit why` compares the same ingredients by name. So a name should read well before "changed", "added" or "removed".
+`doit why` compares the same key inputs by name. So a name should read well before "changed", "added" or "removed".
 """
 
 import os
@@ -14,8 +14,9 @@ from pipeline.nvcc.plan import CICC, CUDAFE, FATBINARY, HOST, PREPROCESS, PTXAS,
 from pipeline.system import files
 from pipeline.system.substitution import Substitution
 
-# A value is text, True, or a list of texts: a trail gives those back as they were. What doesn't apply is left out.
-Ingredients = dict[str, object]
+# A value is text, True, or a list of texts: a compile log gives those back as they were. What doesn't apply is left
+# out.
+KeyInputs = dict[str, object]
 
 KIND = "the kind of stage"
 TOOLCHAIN = "toolchain"
@@ -46,27 +47,27 @@ class Site(Struct, frozen=True):
         return self.roots.extended(numbered)
 
 
-def key(ingredients: Ingredients) -> str:
+def key(key_inputs: KeyInputs) -> str:
     """Leads to the stage's outputs, or to a manifest if the stage reads the source."""
-    return files.key("stage", sorted(ingredients.items()))
+    return files.key("stage", sorted(key_inputs.items()))
 
 
-def alias_key(ingredients: Ingredients) -> str:
-    """Leads to another key. Its ingredients have digests that ignore moved lines."""
-    return files.key("stage alias", sorted(ingredients.items()))
+def alias_key(key_inputs: KeyInputs) -> str:
+    """Leads to another key. Its key inputs have digests that ignore moved lines."""
+    return files.key("stage alias", sorted(key_inputs.items()))
 
 
-def file_key(ingredients: Ingredients) -> str:
-    """Leads to the history of a file. Its ingredients have no digest of an input file."""
-    return files.key("stage history", sorted(ingredients.items()))
+def file_key(key_inputs: KeyInputs) -> str:
+    """Leads to the history of a file. Its key inputs have no digest of an input file."""
+    return files.key("stage history", sorted(key_inputs.items()))
 
 
-def ingredients(
+def key_inputs(
     stage: Stage, plan: Plan, site: Site, digests: Mapping[str, str], recorded: Mapping[str, str] = {}
-) -> Ingredients:
+) -> KeyInputs:
     """`digests` are those of earlier stages' files. `recorded` has times and sizes that ptxas records, by path."""
     substitution = site.substitution(stage)
-    found: Ingredients = {
+    found: KeyInputs = {
         KIND: stage.kind,
         TOOLCHAIN: site.toolchain_id,
         OPTION: [substitution.portable(word) for word in stage.cmd[1:]],
@@ -86,13 +87,13 @@ def ingredients(
     return found
 
 
-def _variables(names: tuple[str, ...]) -> Ingredients:
+def _variables(names: tuple[str, ...]) -> KeyInputs:
     return {f"the variable {name}": os.environ[name] for name in names if name in os.environ}
 
 
-def _input_files(stage: Stage, plan: Plan, digests: Mapping[str, str]) -> Ingredients:
+def _input_files(stage: Stage, plan: Plan, digests: Mapping[str, str]) -> KeyInputs:
     names = distinct(_name_of_input(path, stage, plan) for path in stage.reads)
-    found: Ingredients = {name: digests[path] for name, path in zip(names, stage.reads, strict=True)}
+    found: KeyInputs = {name: digests[path] for name, path in zip(names, stage.reads, strict=True)}
     if len(names) > 1:
         # The options refer to the files by number.
         found["the list of input files"] = ", ".join(names)
@@ -107,9 +108,9 @@ def _name_of_input(path: str, reader: Stage, plan: Plan) -> str:
     return f"the .{suffix} file from {origin}"
 
 
-def _positions(stage: Stage, plan: Plan, site: Site) -> Ingredients:
+def _positions(stage: Stage, plan: Plan, site: Site) -> KeyInputs:
     """What debug and line information records besides the code."""
-    found: Ingredients = {}
+    found: KeyInputs = {}
     if site.base:
         found["line information relative to the base folder"] = True
     if not site.base or positions.device_debug(plan):

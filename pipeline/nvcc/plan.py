@@ -15,7 +15,7 @@ PTXAS = "ptxas"
 VERIFY = "ptxas verify"
 FATBINARY = "fatbinary"
 HOST = "host compile"
-DEVICE_CODE_HASH = "sketch"  # ours, and in no plan
+DEVICE_CODE_HASH = "device hash"  # ours, and in no plan
 KINDS = (PREPROCESS, CUDAFE, CICC, PTXAS, VERIFY, FATBINARY, HOST)
 
 # Is shown each stage's kind and output, and raises to stop the compile.

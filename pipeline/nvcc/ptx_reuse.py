@@ -1,7 +1,7 @@
 """Taking an earlier run's PTX when a file has changed and its device code has not.
 
-A sketch costs what cicc's front end does. So none is made for a file that has not been compiled here before, or whose
-cicc was mostly that. Until a sketch is wanted, the source of the last run is kept in place of one.
+A hash of the device code tells. It costs what cicc's front end does, so none is made for a file that has not been
+compiled here before, or whose cicc was mostly that. Until one is wanted, the source of the last run is kept instead.
 """
 
 import os
@@ -79,15 +79,15 @@ def hash_device_code(stage: Stage, source: bytes, executor: Executor) -> DeviceC
     """Of `source`, as the cicc `stage` would read it."""
     (original,) = _named(stage.reads, _SOURCE)
     (module_id,) = _named(stage.reads, _MODULE_ID)
-    folder = Path(f"{original}.sketch")
+    folder = Path(f"{original}.hashed")
     moved = {path: str(folder / os.path.basename(path)) for path in stage.files}
     cmd = [moved.get(word, word) for word in stage.cmd]
     writes = tuple(moved[path] for path in stage.writes)
-    sketching = Stage(DEVICE_CODE_HASH, (*cmd, *_OPTIONS), (moved[original], moved[module_id]), writes)
+    hashing = Stage(DEVICE_CODE_HASH, (*cmd, *_OPTIONS), (moved[original], moved[module_id]), writes)
     try:
         files.write(Path(moved[original]), without_positions(source))
         files.write(Path(moved[module_id]), _ANY_MODULE_ID)
-        ran = executor.run_here(sketching, sketching.cmd)
+        ran = executor.run_here(hashing, hashing.cmd)
         if ran.printed:
             return DeviceCodeHash("", ran.seconds)
         # The stub is the other output that reaches the object. It names temporary files.
@@ -115,7 +115,7 @@ def without_positions(source: bytes) -> bytes:
 
 
 def _unseen(source: bytes) -> list[object]:
-    """What may change the real stage's result, and not show in the code of a sketch."""
+    """What may change the real stage's result, and not show in the code of a device-code hash."""
     # Code that is not relocatable defines every variable that it declares.
     externs = [part for part in _BETWEEN_STATEMENTS.split(source) if b"extern" in part]
     on_device = [part for part in externs if any(space in part for space in _MEMORY_SPACES)]
@@ -134,9 +134,9 @@ class History(Struct, frozen=True):
 
     key: str  # of its outputs
     seconds: float
-    sketch_seconds: float  # an estimate, until one has been made
+    hash_seconds: float  # an estimate, until one has been made
     module_id: bytes  # empty if its outputs would be the same with any
-    unsketched: bytes  # its source, if a sketch would pay and has not been made
+    unhashed: bytes  # its source, if a device-code hash would pay and has not been made
 
 
 class PtxReuse:
@@ -145,75 +145,75 @@ class PtxReuse:
     def __init__(
         self, stage: Stage, file_key: str, text_key: str, when: Reuse, store: Folder, executor: Executor
     ) -> None:
-        """`file_key` has all of the stage's ingredients but its input files. `text_key` has its source too."""
+        """`file_key` has all of the stage's key inputs but its input files. `text_key` has its source too."""
         self._stage = stage
         self._file_key = file_key
-        self._memo_key = files.key("sketch of", text_key)
+        self._memo_key = files.key("device-code hash of", text_key)
         self._when = when
         self._store = store
         self._executor = executor
         self._history = self._read_history()
         self._module_id = module_id_of(stage)
-        self._sketch_key = ""
+        self._hash_key = ""
 
     def find(self) -> Entry | None:
         """The outputs of a run on the same device code."""
         history = self._history
         if not history or not self._pays(history) or history.module_id not in (b"", self._module_id):
             return None
-        self._sketch_key = self._key_of_new_sketch()
-        if not self._sketch_key:
+        self._hash_key = self._key_of_new_hash()
+        if not self._hash_key:
             return None
-        found = self._follow(self._sketch_key)
-        if found or not history.unsketched:
+        found = self._follow(self._hash_key)
+        if found or not history.unhashed:
             return found
-        old_key = self._sketch(history.unsketched)
+        old_key = self._hash(history.unhashed)
         if old_key:
             self._add_alias(old_key, history)
-        self._write_history(unsketched=b"")
-        return self._follow(old_key) if old_key == self._sketch_key else None
+        self._write_history(unhashed=b"")
+        return self._follow(old_key) if old_key == self._hash_key else None
 
     def remember(self, key: str, seconds: float, front_end_seconds: float) -> None:
         """The optimiser has run, and its outputs are under `key`."""
         is_known = self._history is not None
-        sketch_seconds = self._history.sketch_seconds if self._history else front_end_seconds
+        hash_seconds = self._history.hash_seconds if self._history else front_end_seconds
         module_id = self._module_id if uses_module_id(self._stage) else b""
-        self._history = History(key, seconds, sketch_seconds, module_id, unsketched=b"")
-        if self._sketch_key:
-            self._add_alias(self._sketch_key, self._history)
-        if self._pays(self._history) and not self._sketch_key:
-            self._write_history(unsketched=source_of(self._stage))
+        self._history = History(key, seconds, hash_seconds, module_id, unhashed=b"")
+        if self._hash_key:
+            self._add_alias(self._hash_key, self._history)
+        if self._pays(self._history) and not self._hash_key:
+            self._write_history(unhashed=source_of(self._stage))
         elif is_known:
             self._write_history()
 
     def _pays(self, history: History) -> bool:
-        is_mostly_optimising = history.seconds >= max(_LEAST_RATIO * history.sketch_seconds, _LEAST_SECONDS)
+        is_mostly_optimising = history.seconds >= max(_LEAST_RATIO * history.hash_seconds, _LEAST_SECONDS)
         return is_mostly_optimising or self._when == Reuse.ALWAYS
 
-    def _key_of_new_sketch(self) -> str:
+    def _key_of_new_hash(self) -> str:
         memo = self._store.get(self._memo_key)
         if memo:
             events.emit(events.Lookup(DEVICE_CODE_HASH, "cached"))
             return memo["key"].decode()
-        key = self._sketch(source_of(self._stage))
+        key = self._hash(source_of(self._stage))
         if key:
             self._store.put(self._memo_key, {"key": key.encode()})
         return key
 
-    def _sketch(self, source: bytes) -> str:
-        """The key that leads from its sketch to outputs. Empty if it has none."""
+    def _hash(self, source: bytes) -> str:
+        """The key that leads from its device-code hash to outputs. Empty if it has none."""
         events.emit(events.Lookup(DEVICE_CODE_HASH, "run", "new input"))
-        sketch = hash_device_code(self._stage, source, self._executor)
-        if sketch.seconds and self._history:
-            self._history = replace(self._history, sketch_seconds=sketch.seconds)
-        return files.key(DEVICE_CODE_HASH, self._file_key, sketch.digest) if sketch.digest else ""
+        hashed = hash_device_code(self._stage, source, self._executor)
+        if hashed.seconds and self._history:
+            self._history = replace(self._history, hash_seconds=hashed.seconds)
+        return files.key(DEVICE_CODE_HASH, self._file_key, hashed.digest) if hashed.digest else ""
 
-    def _add_alias(self, sketch_key: str, history: History) -> None:
-        self._store.put(files.key(sketch_key, history.module_id), {"key": history.key.encode()})
+    def _add_alias(self, hash_key: str, history: History) -> None:
+        self._store.put(files.key(hash_key, history.module_id), {"key": history.key.encode()})
 
-    def _follow(self, sketch_key: str) -> Entry | None:
-        for_any = files.key(sketch_key, b"")
-        alias = self._store.get(for_any) or self._store.get(files.key(sketch_key, self._module_id))
+    def _follow(self, hash_key: str) -> Entry | None:
+        for_any = files.key(hash_key, b"")
+        alias = self._store.get(for_any) or self._store.get(files.key(hash_key, self._module_id))
         return self._store.get(alias["key"].decode()) if alias else None
 
     def _read_history(self) -> History | None:

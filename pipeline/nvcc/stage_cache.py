@@ -2,7 +2,7 @@
 
 A stage that reads the source is remembered with the headers that it turned out to read. Any other reads only the files
 of earlier stages, so its key leads straight to its outputs. If that key misses, an alias may lead to the outputs of the
-same code on other lines. For cicc, a sketch may then lead to those of the same device code.
+same code on other lines. For cicc, a device-code hash may then lead to those of the same device code.
 """
 
 import os
@@ -17,7 +17,7 @@ from pipeline.nvcc import depfile, includes, keys, positions, ptx_reuse
 from pipeline.nvcc.compile_log import Kernel
 from pipeline.nvcc.executor import Executor, Outputs
 from pipeline.nvcc.includes import Includes
-from pipeline.nvcc.keys import Ingredients, Site
+from pipeline.nvcc.keys import KeyInputs, Site
 from pipeline.nvcc.plan import CICC, CUDAFE, HOST, PREPROCESS, PTXAS, VERIFY, Inspect, Plan, Reuse, Stage, Uncacheable
 from pipeline.nvcc.ptx_reuse import PtxReuse
 from pipeline.store.cache import Cache, Result
@@ -30,7 +30,7 @@ from pipeline.system import events, files
 class Done(Struct, frozen=True):
     """A stage whose files are in place."""
 
-    ingredients: Ingredients
+    key_inputs: KeyInputs
     printed: str
     inputs: Inputs
     kernels: list[Kernel]
@@ -40,13 +40,13 @@ class Request(Struct, frozen=True):
     """A stage whose input files are in place, so that its keys are known."""
 
     stage: Stage
-    ingredients: Ingredients
+    key_inputs: KeyInputs
     alias_key: str | None  # None if moved lines count
-    inputs: Inputs  # the files whose times are among the ingredients
+    inputs: Inputs  # the files whose times are among the key inputs
 
     @property
     def key(self) -> str:
-        return keys.key(self.ingredients)
+        return keys.key(self.key_inputs)
 
 
 class StageCache:
@@ -82,9 +82,9 @@ class StageCache:
     def request(self, stage: Stage) -> Request:
         times = self._recorded_times(stage)
         recorded = {path: f"{time} {_size(path)}" for path, time in times.items()}
-        ingredients = keys.ingredients(stage, self._plan, self._site, self._digests, recorded)
+        key_inputs = keys.key_inputs(stage, self._plan, self._site, self._digests, recorded)
         inputs = frozenset({FileStates.of(times)} if times else ())
-        return Request(stage, ingredients, self._alias_key(stage), inputs)
+        return Request(stage, key_inputs, self._alias_key(stage), inputs)
 
     def obtain(self, request: Request) -> Done:
         """Puts the stage's files in place, and counts the hit or the miss."""
@@ -114,7 +114,7 @@ class StageCache:
     def _verify(self, request: Request) -> Done:
         events.emit(events.Lookup(VERIFY, "uncacheable", "no output"))
         printed = self._executor.run(request.stage, request.stage.cmd).printed
-        return Done(request.ingredients, printed, request.inputs, kernels=[])
+        return Done(request.key_inputs, printed, request.inputs, kernels=[])
 
     def _from_source(self, request: Request) -> Done:
         stage = request.stage
@@ -168,7 +168,7 @@ class StageCache:
         ):
             return None
         no_input = dict.fromkeys(stage.reads, "")
-        file_key = keys.file_key(keys.ingredients(stage, self._plan, self._site, no_input))
+        file_key = keys.file_key(keys.key_inputs(stage, self._plan, self._site, no_input))
         text_key = files.key(file_key, [self._digests_without_lines.get(path) for path in stage.reads])
         return PtxReuse(stage, file_key, text_key, self._site.reuse, self._store, self._executor)
 
@@ -185,7 +185,7 @@ class StageCache:
             self._front_end_seconds = outputs.seconds
         printed = os.fsdecode(self._site.substitution(stage).local(outputs.printed))
         self._hear(stage, printed)
-        return Done(request.ingredients, printed, inputs, outputs.kernels)
+        return Done(request.key_inputs, printed, inputs, outputs.kernels)
 
     def _hear(self, stage: Stage, printed: str) -> None:
         if stage.kind == HOST and printed:
@@ -195,7 +195,7 @@ class StageCache:
         if not self._ignores_lines or self._digests_without_lines.keys().isdisjoint(stage.reads):
             return None
         digests = self._digests | self._digests_without_lines
-        return keys.alias_key(keys.ingredients(stage, self._plan, self._site, digests))
+        return keys.alias_key(keys.key_inputs(stage, self._plan, self._site, digests))
 
     def _follow_alias(self, alias_key: str) -> Entry | None:
         alias = self._store.get(alias_key)

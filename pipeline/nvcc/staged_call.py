@@ -11,7 +11,7 @@ from pipeline.nvcc import depfile, dryrun
 from pipeline.nvcc.compile_log import CompileLog
 from pipeline.nvcc.executor import Executor
 from pipeline.nvcc.includes import Includes
-from pipeline.nvcc.keys import Ingredients, Site
+from pipeline.nvcc.keys import KeyInputs, Site
 from pipeline.nvcc.plan import CUDAFE, PREPROCESS, VERIFY, Elsewhere, Inspect, Plan, Stage, Uncacheable
 from pipeline.nvcc.stage_cache import Done, StageCache
 from pipeline.store.cache import Cache
@@ -22,7 +22,7 @@ from pipeline.system import files, jobs
 class Ran(Struct, frozen=True):
     printed: str
     inputs: Inputs
-    trail: CompileLog
+    log: CompileLog
 
 
 def run_plan(plan: Plan, stages: StageCache, wanted: Sequence[Stage]) -> Ran:
@@ -49,12 +49,12 @@ class _Schedule:
     def run(self, wanted: Sequence[Stage]) -> Ran:
         results = jobs.parallel(self._start_when_ready, wanted, threads=len(wanted))
         labels = self._plan.labels()
-        ingredients = {labels[stage]: done.ingredients for stage, done in zip(wanted, results, strict=True)}
+        key_inputs = {labels[stage]: done.key_inputs for stage, done in zip(wanted, results, strict=True)}
         kernels = [kernel for done in results for kernel in done.kernels]
         return Ran(
             printed="".join(done.printed for done in results),
             inputs=merged(done.inputs for done in results),
-            trail=CompileLog(ingredients, kernels),
+            log=CompileLog(key_inputs, kernels),
         )
 
     def _start_when_ready(self, stage: Stage) -> Done:
@@ -83,7 +83,7 @@ def explain_plan(plan: Plan, stages: StageCache, old: CompileLog) -> list[str]:
         if stage.kind == VERIFY:
             continue
         request = stages.request(stage)
-        changed = causes(old.keys.get(label), request.ingredients)
+        changed = causes(old.keys.get(label), request.key_inputs)
         if stage.kind == PREPROCESS:
             stages.obtain(request)
             if changed:
@@ -99,8 +99,8 @@ def explain_plan(plan: Plan, stages: StageCache, old: CompileLog) -> list[str]:
     return lines
 
 
-def causes(old: Ingredients | None, new: Ingredients) -> str:
-    """Names each ingredient that differs. Empty if none does."""
+def causes(old: KeyInputs | None, new: KeyInputs) -> str:
+    """Names each key input that differs. Empty if none does."""
     if not old:
         return "it is new"
     return ", ".join(differences(old, new))
@@ -110,7 +110,7 @@ class Compiled(Struct, frozen=True):
     data: bytes
     printed: str
     inputs: Inputs
-    trail: CompileLog
+    log: CompileLog
 
 
 class StagedCall:
@@ -141,7 +141,7 @@ class StagedCall:
         ran = self._run(self._plan.stages)
         if not self._output.is_file():
             raise Uncacheable("no output")
-        return Compiled(self._output.read_bytes(), self._plan.warnings + ran.printed, ran.inputs, ran.trail)
+        return Compiled(self._output.read_bytes(), self._plan.warnings + ran.printed, ran.inputs, ran.log)
 
     def front_end(self) -> Inputs:
         """Goes as far as cudafe++. A source that is compiled as C++ has no such stage, and is compiled whole."""

@@ -25,13 +25,13 @@ class Written(NamedTuple):
     notes: list[str]
 
 
-def write_all(builder: Builder, library: Library, flavours: Sequence[Backend], draft: Path) -> Written:
-    written = [_write(builder, library, flavour, draft) for flavour in flavours]
+def write_all(builder: Builder, library: Library, backends: Sequence[Backend], staging: Path) -> Written:
+    written = [_write(builder, library, backend, staging) for backend in backends]
     return Written(merged(one.inputs for one in written), [note for one in written for note in one.notes])
 
 
-def _write(builder: Builder, library: Library, flavour: Backend, draft: Path) -> Written:
-    linked = LINKERS[flavour].package_library(builder, library)
+def _write(builder: Builder, library: Library, backend: Backend, staging: Path) -> Written:
+    linked = LINKERS[backend].package_library(builder, library)
     events.show(linked.printed)
     binaries = {f"lib{library.name}.so": linked.data}
     inputs = [linked.inputs]
@@ -42,13 +42,13 @@ def _write(builder: Builder, library: Library, flavour: Backend, draft: Path) ->
 
     watch = Watch()
     needs = libraries.needs(linked.data, existing(linked.inputs))
-    if flavour == Backend.REAL:
-        files.write(draft / layout.NEEDS, files.pack(needs.installed))
+    if backend == Backend.REAL:
+        files.write(staging / layout.NEEDS, files.pack(needs.installed))
     own = own_python.sources(library)
-    generated = package.package_files(library, flavour, needs.installed, own_python.has_init(own))
+    generated = package.package_files(library, backend, needs.installed, own_python.has_init(own))
     _require_room(own, [*generated, *binaries])
 
-    folder = draft / layout.package(library.name, flavour)
+    folder = staging / layout.package(library.name, backend)
     files.write_all(folder, generated)
     for name, data in binaries.items():
         files.write(folder / name, data)

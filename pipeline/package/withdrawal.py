@@ -12,8 +12,8 @@ from pipeline.project import layout
 from pipeline.system import files
 
 
-def note_linked(library: Library, draft: Path) -> None:
-    files.write(draft / layout.LINKED, files.pack({op.name: _code(op) for op in library.ops}))
+def note_linked(library: Library, staging: Path) -> None:
+    files.write(staging / layout.LINKED, files.pack({op.name: _code(op) for op in library.ops}))
 
 
 @contextmanager
@@ -24,8 +24,8 @@ def on_rejection(library: Library, op: Op) -> Iterator[None]:
     except Rejected:
         linked = files.unpack(layout.LINKED.read_bytes(), dict[str, str]) if layout.LINKED.exists() else {}
         if linked.get(op.name) == _code(op):
-            for flavour in Backend:
-                files.remove(layout.package(library.name, flavour))
+            for backend in Backend:
+                files.remove(layout.package(library.name, backend))
         raise
 
 

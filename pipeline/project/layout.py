@@ -19,7 +19,7 @@ LINKED = BUILD / "linked.msgpack"  # a digest of each op's code in the package
 WHEELS = BUILD / "dist"
 REPLAYS = BUILD / "replay"
 COUNTING_HARNESS = BUILD / "counting" / HARNESS_NAME  # the emulator's, whatever the device
-INVENTORY = BUILD / "inventory"
+SNAPSHOT = BUILD / "snapshot"
 EDITOR_COMMANDS = BUILD / "compile_commands.json"
 EDITOR_HEADERS = BUILD / "clangd"
 
@@ -29,13 +29,13 @@ COMPARISON = BUILD / "compare.md"
 MERMAID_GRAPH = BUILD / "graph.mmd"
 DOT_GRAPH = BUILD / "graph.dot"
 # No step makes these, so `doit clean` has to be told of them.
-UNOWNED = (TRACE, REPORT, COMPARISON, MERMAID_GRAPH, DOT_GRAPH, REPLAYS, COUNTING_HARNESS.parent, INVENTORY)
+UNOWNED = (TRACE, REPORT, COMPARISON, MERMAID_GRAPH, DOT_GRAPH, REPLAYS, COUNTING_HARNESS.parent, SNAPSHOT)
 
 _PACKAGES = {Backend.REAL: BUILD / "lib", Backend.EMULATED: BUILD / "emulated"}
 
 
-def harness(flavour: Backend) -> Path:
-    return (DEVICE if flavour == Backend.REAL else EMULATOR) / HARNESS_NAME
+def harness(backend: Backend) -> Path:
+    return (DEVICE if backend == Backend.REAL else EMULATOR) / HARNESS_NAME
 
 
 def generated(name: str) -> Path:
@@ -68,5 +68,5 @@ def shipped(op: str) -> Path:
     return dispatch(op) / "shipped.json"
 
 
-def package(name: str, flavour: Backend = Backend.REAL) -> Path:
-    return _PACKAGES[flavour] / name
+def package(name: str, backend: Backend = Backend.REAL) -> Path:
+    return _PACKAGES[backend] / name

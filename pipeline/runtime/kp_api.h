@@ -106,20 +106,20 @@ struct Target {
 };
 
 // A candidate, and when it is the one to run.
-struct Route {
+struct DispatchEntry {
   int target;                 // an index into the table's targets
   const char* gpu;            // that it won on; null for a default
   int sm;                     // of that GPU
   const int64_t* dimensions;  // of the workload that it won
   int rule;                   // the number of the rule that a call's sizes must meet
-  Entry* entry;
+  Entry* function;
 };
 
 struct Variant {
   const int64_t* values;  // one for each axis
   const char* label;
   const char* excluded;  // the reason, or null
-  List<Route> routes;
+  List<DispatchEntry> entries;
 };
 
 struct Table {
@@ -147,10 +147,10 @@ struct Call {
   Caller* caller;  // null for a call from C
 };
 
-// What the choice among a variant's routes goes by.
+// What the choice among a variant's entries goes by.
 class Sizes {
  public:
-  // `allows` takes the number of a rule. It is asked only of routes that might be chosen.
+  // `allows` takes the number of a rule. It is asked only of entries that might be chosen.
   template <class Allows>
   Sizes(List<int64_t> dimensions, List<const Binding*> ruled, const Allows& allows)
       : dimensions(dimensions), ruled(ruled), allows_(&allows), ask_(ask<Allows>) {}
@@ -170,7 +170,7 @@ class Sizes {
   bool (*ask_)(const void*, int);
 };
 
-// Runs the best route for this variant, these sizes and the device's GPU. The default takes what a winner refuses.
+// Runs the best entry for this variant, these sizes and the device's GPU. The default takes what a winner refuses.
 void launch(const Table& table, const Variant& variant, const Sizes& sizes, const Binding& device, const Call& call);
 
 // Thrown by everything above.

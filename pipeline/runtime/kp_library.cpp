@@ -2,6 +2,6 @@
 #include "kp_arguments.cpp"
 #include "kp_errors.cpp"
 #include "kp_overlaps.cpp"
-#include "kp_routes.cpp"
+#include "kp_dispatch.cpp"
 #include "kp_tensors.cpp"
 #include "kp_variants.cpp"

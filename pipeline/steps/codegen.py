@@ -14,7 +14,7 @@ from pipeline.model.library import Generator
 from pipeline.model.op import Op
 from pipeline.project import layout
 from pipeline.steps.context import BuildContext, architectures, definition
-from pipeline.steps.step import Ingredients, Result, Step
+from pipeline.steps.step import KeyInputs, Result, Step
 from pipeline.store.inputs import Watch
 from pipeline.system import bash, events, files
 
@@ -23,20 +23,20 @@ _VARIABLE = re.compile(r"\$\{?(\w+)")
 _WRITTEN = re.compile(r"""(?:>|\s-o|\btee(?: -a)?)\s*["']?([\w./+-]+)""")
 
 
-def op_step(workshop: BuildContext, op: Op) -> Step:
-    targets = workshop.library.targets
+def op_step(context: BuildContext, op: Op) -> Step:
+    targets = context.library.targets
     output = layout.generated(op.name)
 
-    def run(draft: Path) -> Result:
-        candidates = workshop.candidates(op)
-        files.write_all(draft / output, candidates.texts(candidates.defaults))
+    def run(staging: Path) -> Result:
+        candidates = context.candidates(op)
+        files.write_all(staging / output, candidates.texts(candidates.defaults))
         findings.report(op, workloads.unfitting(op))
         return Result(candidates.template_inputs(), [*_left_out(op, targets), *_waived(op)])
 
-    def ingredients() -> Ingredients:
+    def key_inputs() -> KeyInputs:
         return definition(op) | architectures(targets)
 
-    return Step(run, ingredients, outputs=(output,), workspace=(layout.candidates(op.name),))
+    return Step(run, key_inputs, outputs=(output,), workspace=(layout.candidates(op.name),))
 
 
 def _waived(op: Op) -> Iterator[str]:
@@ -56,8 +56,8 @@ def _left_out(op: Op, library_targets: Sequence[Target]) -> Iterator[str]:
         yield f"excluded: {count} {noun} of {op.name}: {reason}"
 
 
-def generator_step(workshop: BuildContext, generator: Generator) -> Step:
-    targets = workshop.library.targets
+def generator_step(context: BuildContext, generator: Generator) -> Step:
+    targets = context.library.targets
     output = layout.generated(generator.name)
     place = f"{library.FILE}: generator '{generator.name}'"
 
@@ -66,22 +66,22 @@ def generator_step(workshop: BuildContext, generator: Generator) -> Step:
             declared = {path for pattern in generator.inputs for path in library.matches(pattern)}
         return sorted(declared | _named_files(generator.run))
 
-    def run(draft: Path) -> Result:
+    def run(staging: Path) -> Result:
         watch = Watch()
         declared = inputs()
         with located(place):
-            linked = _generate(generator, draft / output, targets)
+            linked = _generate(generator, staging / output, targets)
         # It may have written what it links to, which the first watch would take for an edit by someone else.
         read = watch.inputs(declared) | Watch().inputs(linked)
         return Result(read, why_again="" if generator.inputs else "it has no `inputs`, so it always runs")
 
-    def ingredients() -> Ingredients:
+    def key_inputs() -> KeyInputs:
         # As digests, since a record is no place for a secret.
         named = set(_VARIABLE.findall(generator.run)) & os.environ.keys() - {"PWD"}
         variables = {f"the variable {name}": files.key(os.environ[name]) for name in sorted(named)}
         return {"the script": generator.run, "input": inputs()} | variables | architectures(targets)
 
-    return Step(run, ingredients, outputs=(output,))
+    return Step(run, key_inputs, outputs=(output,))
 
 
 def _named_files(script: str) -> set[str]:
@@ -106,10 +106,10 @@ def _generate(generator: Generator, out: Path, targets: Sequence[Target]) -> lis
     return [os.path.relpath(path) for path in copied if not path.is_relative_to(layout.TEMPORARY.resolve())]
 
 
-def editor_step(workshop: BuildContext) -> Step:
-    library, recipe, builder = workshop.library, workshop.recipe, workshop.builder
+def editor_step(context: BuildContext) -> Step:
+    library, recipe, builder = context.library, context.recipe, context.builder
 
-    def run(draft: Path) -> Result:
+    def run(staging: Path) -> Result:
         from pipeline.compile import host_code
 
         entries = []
@@ -117,16 +117,16 @@ def editor_step(workshop: BuildContext) -> Step:
             entries.append(host_code.editor_command(builder, source.path, source.nvcc_flags, min(source.targets)))
         for op in library.ops:
             # A file has one command, so the editor shows the first variant's default.
-            candidates = workshop.candidates(op)
+            candidates = context.candidates(op)
             first, targets = next(iter(candidates.defaults.items()))
             entries.append(
                 host_code.editor_command(builder, candidates.source(first), candidates.flags(first), min(targets))
             )
-        files.write(draft / layout.EDITOR_COMMANDS, json.dumps(entries, indent=1) + "\n")
-        files.write_all(draft / layout.EDITOR_HEADERS, dict.fromkeys(host_code.EMPTY_HEADERS, ""))
+        files.write(staging / layout.EDITOR_COMMANDS, json.dumps(entries, indent=1) + "\n")
+        files.write_all(staging / layout.EDITOR_HEADERS, dict.fromkeys(host_code.EMPTY_HEADERS, ""))
         return Result()
 
-    def ingredients() -> Ingredients:
-        return workshop.compiling() | {"the library": files.key(library), "the folder": os.getcwd()}
+    def key_inputs() -> KeyInputs:
+        return context.compiling() | {"the library": files.key(library), "the folder": os.getcwd()}
 
-    return Step(run, ingredients, outputs=(layout.EDITOR_COMMANDS, layout.EDITOR_HEADERS))
+    return Step(run, key_inputs, outputs=(layout.EDITOR_COMMANDS, layout.EDITOR_HEADERS))

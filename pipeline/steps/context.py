@@ -11,7 +11,7 @@ from pipeline.model.op import Op
 from pipeline.nvcc import cmdline
 from pipeline.nvcc.plan import Reuse
 from pipeline.project.settings import Settings
-from pipeline.steps.step import Ingredients
+from pipeline.steps.step import KeyInputs
 from pipeline.system import files
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class BuildContext:
         self.scratch = self.compiler.scratch
         self.remote_gpus = remote
         self._defaults: dict[str, Wanted] = {}
-        self._compiling: dict[tuple[str, ...], Ingredients] = {}
+        self._compiling: dict[tuple[str, ...], KeyInputs] = {}
         self._pools: Pools | None = None
         self._lock = threading.Lock()
 
@@ -51,7 +51,7 @@ class BuildContext:
             self._defaults[op.name] = Defaults(op).with_targets()
         return Candidates(self.builder, op, self._defaults[op.name])
 
-    def compiling(self, own_flags: tuple[str, ...] = ()) -> Ingredients:
+    def compiling(self, own_flags: tuple[str, ...] = ()) -> KeyInputs:
         """What any step that runs a compiler depends on."""
         if own_flags not in self._compiling:
             args = self.recipe.flags(own_flags)
@@ -63,14 +63,14 @@ class BuildContext:
             }
         return self._compiling[own_flags]
 
-    def compiling_op(self, op: Op) -> Ingredients:
+    def compiling_op(self, op: Op) -> KeyInputs:
         own = {"source": str(op.source), "group": self.settings.largest_group}
         return self.compiling(op.nvcc_flags) | own | architectures(op.targets)
 
 
-def architectures(targets: Iterable[Target]) -> Ingredients:
+def architectures(targets: Iterable[Target]) -> KeyInputs:
     return {"architecture": [str(target) for target in targets]}
 
 
-def definition(op: Op) -> Ingredients:
+def definition(op: Op) -> KeyInputs:
     return {str(op.file): files.key(op)}

@@ -9,28 +9,28 @@ from pipeline.model.op import Op
 from pipeline.package import own_python, withdrawal
 from pipeline.project import layout
 from pipeline.steps.context import BuildContext, definition
-from pipeline.steps.step import Ingredients, Result, Step
+from pipeline.steps.step import KeyInputs, Result, Step
 from pipeline.store.inputs import Inputs, merged, without
 from pipeline.system import files, jobs
 
 
-def link_step(workshop: BuildContext) -> Step:
-    library = workshop.library
+def link_step(context: BuildContext) -> Step:
+    library = context.library
     name = library.name
 
-    def run(draft: Path) -> Result:
+    def run(staging: Path) -> Result:
         from pipeline.package import package
 
         # A library of plain sources has chosen no device.
-        wanted = device.flavours() if library.ops or library.disabled_ops else {Backend.REAL}
-        flavours = [flavour for flavour in Backend if flavour in wanted]
-        written = package.write_all(workshop.builder, library, flavours, draft)
-        read = jobs.parallel(lambda op: _call(workshop, op, draft), library.ops)
-        withdrawal.note_linked(library, draft)
+        wanted = device.backends() if library.ops or library.disabled_ops else {Backend.REAL}
+        backends = [backend for backend in Backend if backend in wanted]
+        written = package.write_all(context.builder, library, backends, staging)
+        read = jobs.parallel(lambda op: _call(context, op, staging), library.ops)
+        withdrawal.note_linked(library, staging)
         return Result(merged([without(written.inputs, layout.LINK_WORKSPACE), *read]), written.notes)
 
-    def ingredients() -> Ingredients:
-        found = workshop.compiling() | {"link flag": list(library.link_flags)}
+    def key_inputs() -> KeyInputs:
+        found = context.compiling() | {"link flag": list(library.link_flags)}
         found["the set of ops"] = files.key(library.ops, library.disabled_ops)
         found["Python file"] = list(own_python.sources(library).values())
         return found
@@ -38,46 +38,46 @@ def link_step(workshop: BuildContext) -> Step:
     named_files = (f"lib{name}.so", f"{name}.h", "__init__.py")
     return Step(
         run,
-        ingredients,
+        key_inputs,
         outputs=(layout.package(name, Backend.REAL), layout.NEEDS, layout.LINKED),
         optional=(layout.package(name, Backend.EMULATED),),
         workspace=(layout.LINK_WORKSPACE,),
-        targets=tuple(layout.package(name, flavour) / file for flavour in Backend for file in named_files),
+        targets=tuple(layout.package(name, backend) / file for backend in Backend for file in named_files),
     )
 
 
-def _call(workshop: BuildContext, op: Op, draft: Path) -> Inputs:
+def _call(context: BuildContext, op: Op, staging: Path) -> Inputs:
     from pipeline.verify import shipped
 
     able = [
-        one for one in device.chosen() if one.targets_for(op) and (one.flavour == Backend.REAL or op.emulated_targets)
+        one for one in device.chosen() if one.targets_for(op) and (one.backend == Backend.REAL or op.emulated_targets)
     ]
-    name = workshop.library.name
+    name = context.library.name
     return merged(
-        shipped.call_package(op, one, workshop.pools, draft / layout.package(name, one.flavour)) for one in able
+        shipped.call_package(op, one, context.pools, staging / layout.package(name, one.backend)) for one in able
     )
 
 
-def verify_step(workshop: BuildContext, op: Op) -> Step:
-    def run(draft: Path) -> Result:
+def verify_step(context: BuildContext, op: Op) -> Step:
+    def run(staging: Path) -> Result:
         from pipeline.verify import shipped
 
-        with withdrawal.on_rejection(workshop.library, op), workshop.scratch.folder() as folder:
-            verdict = shipped.verify(workshop.candidates(op), device.chosen(), workshop.pools, folder)
+        with withdrawal.on_rejection(context.library, op), context.scratch.folder() as folder:
+            verdict = shipped.verify(context.candidates(op), device.chosen(), context.pools, folder)
         return Result(verdict.inputs, verdict.notes)
 
-    def ingredients() -> Ingredients:
-        return workshop.compiling(op.nvcc_flags) | definition(op) | {"link flag": list(workshop.library.link_flags)}
+    def key_inputs() -> KeyInputs:
+        return context.compiling(op.nvcc_flags) | definition(op) | {"link flag": list(context.library.link_flags)}
 
-    return Step(run, ingredients)
+    return Step(run, key_inputs)
 
 
-def wheel_step(workshop: BuildContext) -> Step:
-    library = workshop.library
+def wheel_step(context: BuildContext) -> Step:
+    library = context.library
     name = library.name
     package = layout.package(name)
 
-    def run(draft: Path) -> Result:
+    def run(staging: Path) -> Result:
         from pipeline.codegen.package import version_files
         from pipeline.package import metadata, own_python, wheel
 
@@ -87,18 +87,18 @@ def wheel_step(workshop: BuildContext) -> Step:
         for inside in wheel.excluded(pyproject, own_python.sources(library)):
             del contents[f"{name}/{inside}"]
         installed = files.unpack(layout.NEEDS.read_bytes(), dict[str, str])
-        with workshop.scratch.folder() as folder:
+        with context.scratch.folder() as folder:
             for inside, text in version_files(name, summary.version).items():
                 files.write(folder / inside, text)
                 contents[f"{name}/{inside}"] = str(folder / inside)
-            packed = wheel.pack_wheel(pyproject, contents, installed, draft / layout.WHEELS)
+            packed = wheel.pack_wheel(pyproject, contents, installed, staging / layout.WHEELS)
         notes = [*metadata.version_notes(library.version, summary), *packed.warnings]
         return Result(notes=[*notes, f"wheel: {layout.WHEELS / packed.path.name}"])
 
-    def ingredients() -> Ingredients:
+    def key_inputs() -> KeyInputs:
         from pipeline.package import metadata
 
         summary = metadata.summary(metadata.read(name, library.version))
         return {"version": library.version, "the project's metadata": summary.digest}
 
-    return Step(run, ingredients, outputs=(layout.WHEELS,))
+    return Step(run, key_inputs, outputs=(layout.WHEELS,))

@@ -10,39 +10,39 @@ from pipeline.nvcc.compiler import Built
 from pipeline.store.inputs import Inputs, merged
 from pipeline.system import events, files
 
-Ingredients = dict[str, object]
+KeyInputs = dict[str, object]
 
 
 class Result(Struct, frozen=True):
     inputs: Inputs = frozenset()
     notes: Sequence[str] = ()  # for the summary of this run, and of later ones that find the step up to date
-    trails: dict[str, bytes] = {}  # of the compiles, by object
+    logs: dict[str, bytes] = {}  # of the compiles, by object
     why_again: str = ""  # why the next run must repeat the step, even if nothing has changed
 
 
 class Step(Struct, frozen=True):
-    # Writes each output below the draft folder that it is given, as if that were the project's root.
+    # Writes each output below the staging folder that it is given, as if that were the project's root.
     run: Callable[[Path], Result]
     # Everything, apart from files' contents, that the outputs depend on.
-    ingredients: Callable[[], Ingredients] = dict
+    key_inputs: Callable[[], KeyInputs] = dict
     outputs: tuple[str | Path, ...] = ()
     optional: tuple[str | Path, ...] = ()  # outputs that a run may leave out
     logs: tuple[str | Path, ...] = ()  # optional outputs that are kept when the step fails
     workspace: tuple[str | Path, ...] = ()  # written in place, and cleaned with the outputs
     targets: tuple[str | Path, ...] = ()  # files in the outputs that users can ask for by name
-    # What its compiles would do, stage by stage, given the trails of the last ones.
+    # What its compiles would do, stage by stage, given the compile logs of the last ones.
     explain: Callable[[dict[str, CompileLog]], Iterator[str]] | None = None
 
 
-def write_objects(draft: Path, objects: Mapping[str, Built]) -> Result:
+def write_objects(staging: Path, objects: Mapping[str, Built]) -> Result:
     """`objects` are by their paths. What their compilers printed is shown."""
     for path, built in objects.items():
-        files.write(draft / path, built.data)
+        files.write(staging / path, built.data)
     # Variants tend to share their warnings.
     for printed in dict.fromkeys(built.printed for built in objects.values()):
         events.show(printed)
-    trails = {path: built.trail for path, built in objects.items() if built.trail}
-    return Result(merged(built.inputs for built in objects.values()), trails=trails)
+    logs = {path: built.log for path, built in objects.items() if built.log}
+    return Result(merged(built.inputs for built in objects.values()), logs=logs)
 
 
 def inside(folder: Path, objects: Mapping[str, Built]) -> dict[str, Built]:

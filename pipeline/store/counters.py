@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.store.folder import Folder
-from pipeline.store.paths import REPEAT_TALLY, VERSION
+from pipeline.store.paths import DIRECT_HIT_TALLY, VERSION
 from pipeline.system import events
 
 _MIB = 1 << 20
@@ -57,9 +57,9 @@ class Counters:
 
 
 def read(store: Folder) -> Counts:
-    tally = store.root / REPEAT_TALLY
-    repeats = tally.stat().st_size if tally.is_file() else 0
-    return _saved(store) + Counter({Counted("object", "cached", ""): repeats})
+    tally = store.root / DIRECT_HIT_TALLY
+    direct_hits = tally.stat().st_size if tally.is_file() else 0
+    return _saved(store) + Counter({Counted("object", "cached", ""): direct_hits})
 
 
 def _saved(store: Folder) -> Counts:
@@ -88,7 +88,7 @@ def clear(store: Folder) -> str:
     path = _path(store)
     freed = store.evict(keep=0) if path.parent.is_dir() else 0
     path.unlink(missing_ok=True)
-    (store.root / REPEAT_TALLY).unlink(missing_ok=True)
+    (store.root / DIRECT_HIT_TALLY).unlink(missing_ok=True)
     return f"{store.root}: removed {_megabytes(freed)}"
 
 

@@ -1,7 +1,7 @@
 """What a call of kp-nvcc gave last time, in a form that needs no library but xxhash to read.
 
-Importing the rest of the cache takes several times as long as Python's own start. A repeat lies among the local entries
-and is evicted like one, but its file holds a checksum and then a dict in Python's `marshal` format.
+Importing the rest of the cache takes several times as long as Python's own start. A direct hit lies among the local
+entries and is evicted like one, but its file holds a checksum and then a dict in Python's `marshal` format.
 """
 
 import marshal
@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import xxhash
 
-from pipeline.store.paths import REPEAT_TALLY, relative_path
+from pipeline.store.paths import DIRECT_HIT_TALLY, relative_path
 from pipeline.store.states import Looker
 from pipeline.system.digests import stamp
 
@@ -61,16 +61,16 @@ class DirectHit:
 def replay(root: str, key: str) -> bool:
     """Writes and prints what the call did, if nothing has changed. On any doubt it is left to the whole cache."""
     try:
-        repeat = _read(f"{root}/{relative_path(key)}", key)
-        if not repeat or not repeat.holds() or any(map(_is_special, repeat.written)):
+        hit = _read(f"{root}/{relative_path(key)}", key)
+        if not hit or not hit.holds() or any(map(_is_special, hit.written)):
             return False
-        for path, data in repeat.written.items():
+        for path, data in hit.written.items():
             _replace(path, data)
-        with open(f"{root}/{REPEAT_TALLY}", "ab") as tally:
+        with open(f"{root}/{DIRECT_HIT_TALLY}", "ab") as tally:
             tally.write(b".")
     except OSError:
         return False
-    sys.stderr.buffer.write(repeat.printed)
+    sys.stderr.buffer.write(hit.printed)
     return True
 
 
@@ -83,7 +83,7 @@ def _read(path: str, key: str) -> DirectHit | None:
 
 
 def _checksum(key: str, body: bytes) -> bytes:
-    """It differs from an entry's, so nothing from a shared cache can pass for a repeat."""
+    """It differs from an entry's, so nothing from a shared cache can pass for a direct hit."""
     return xxhash.xxh3_128_digest(f"{_FORMAT} {key}".encode() + body)
 
 

@@ -2,7 +2,7 @@
 
 VERSION = "v1"
 SHARD_DIGITS = 2
-REPEAT_TALLY = f"{VERSION}/kp-repeats"  # it grows by a byte with each of `repeats`
+DIRECT_HIT_TALLY = f"{VERSION}/kp-repeats"  # it grows by a byte with each direct hit
 
 
 def relative_path(key: str) -> str:

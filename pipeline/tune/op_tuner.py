@@ -29,9 +29,9 @@ class OpTuner:
         self._devices = devices
         self._pools = pools
         self._folder = folder
-        self._benches: list[Evaluator] = []
+        self._evaluators: list[Evaluator] = []
         self._tuners: list[Tuner] = []
-        self._today = CurrentProvenance(candidates)
+        self._provenance = CurrentProvenance(candidates)
         self._file_lock = threading.Lock()
 
     def run(self, log: Path) -> None:
@@ -47,10 +47,10 @@ class OpTuner:
 
     def inputs(self) -> Inputs:
         """The tuning files count, so that deleting one tunes again."""
-        devices = [bench.device for bench in self._benches]
+        devices = [evaluator.device for evaluator in self._evaluators]
         paths = [tuning_file.path_for(self._op, device.name) for device in devices if device.is_gpu]
         written = Watch().inputs(path for path in paths if path.exists())
-        return written | self._today.inputs | merged(bench.inputs for bench in self._benches)
+        return written | self._provenance.inputs | merged(evaluator.inputs for evaluator in self._evaluators)
 
     def lacked_memory(self) -> bool:
         return any(tuner.lacked_memory for tuner in self._tuners if tuner.device.is_gpu)
@@ -69,28 +69,28 @@ class OpTuner:
             notes.append(f"not tried: {len(unchecked)} of {name}'s candidates, such as {unchecked[0]}, since {why}")
         if self.lacked_memory():
             notes.append(f"out of memory: some of {name}'s candidates found none, so the next run tries them again")
-        if self._benches:
-            notes += self._benches[-1].warnings(outcomes).values()
+        if self._evaluators:
+            notes += self._evaluators[-1].warnings(outcomes).values()
         return notes
 
-    def _bench(self, device: Device, target: Target) -> Evaluator:
-        self._benches.append(Evaluator(self._candidates, device, target, self._pools, self._folder))
-        return self._benches[-1]
+    def _evaluator(self, device: Device, target: Target) -> Evaluator:
+        self._evaluators.append(Evaluator(self._candidates, device, target, self._pools, self._folder))
+        return self._evaluators[-1]
 
     def _on_gpus(self) -> list[Winner]:
-        benches = [self._bench(gpu, target) for gpu in self._devices for target in gpu.targets_for(self._op)]
-        self._tuners = [Tuner(bench, variant) for variant in self._op.variants for bench in benches]
+        evaluators = [self._evaluator(gpu, target) for gpu in self._devices for target in gpu.targets_for(self._op)]
+        self._tuners = [Tuner(evaluator, variant) for variant in self._op.variants for evaluator in evaluators]
         return [winner for found in jobs.parallel(self._tune_and_record, self._tuners) for winner in found]
 
     def _on_emulator(self, emulator: Device) -> None:
         """With the code of the lowest architecture. This only verifies candidates, and none of them wins."""
         if not self._op.emulated_targets:
             return
-        bench = self._bench(emulator, self._op.emulated_targets[0])
-        self._tuners = [Tuner(bench, variant) for variant in self._op.variants]
+        evaluator = self._evaluator(emulator, self._op.emulated_targets[0])
+        self._tuners = [Tuner(evaluator, variant) for variant in self._op.variants]
         jobs.parallel(Tuner.start, self._tuners)
-        # Here compiling is all the cost, so variants share their units.
-        bench.build_ahead([candidate for tuner in self._tuners for candidate in tuner.sure_to_try()])
+        # Here compiling is all the cost, so variants share their unity builds.
+        evaluator.build_ahead([candidate for tuner in self._tuners for candidate in tuner.sure_to_try()])
         jobs.parallel(Tuner.finish, self._tuners)
 
     def _tune_and_record(self, tuner: Tuner) -> list[Winner]:
@@ -99,14 +99,14 @@ class OpTuner:
         path = tuning_file.path_for(self._op, device.name)
         old = next(tuning_file.read(path).matching([tuner.variant]), None) if path.exists() else None
         # Even with nothing to compare, the sources are read now, so that an edit during the search isn't recorded.
-        now = self._today.conditions(tuner.variant, device.sm, old.winners if old else (), device.driver)
-        is_settled = old and old.conditions.driver == now.driver and not old.conditions.lacked_memory
-        if old and is_settled and not old.conditions.changes(now):
+        now = self._provenance.provenance(tuner.variant, device.sm, old.winners if old else (), device.driver)
+        is_settled = old and old.provenance.driver == now.driver and not old.provenance.lacked_memory
+        if old and is_settled and not old.provenance.changes(now):
             tuner.resume()  # only so that the log has what was measured
             return []
         winners = tuner.run()
         if winners:
-            now = self._today.conditions(tuner.variant, device.sm, winners, device.driver)
+            now = self._provenance.provenance(tuner.variant, device.sm, winners, device.driver)
             now = replace(now, lacked_memory=tuner.lacked_memory)
             with self._file_lock:
                 tuning_file.update(path, device.name, device.sm, Tuned(tuner.variant, now, winners))

@@ -29,7 +29,7 @@ class CurrentProvenance:
         """What the answers so far were made from."""
         return self._fingerprints.inputs
 
-    def conditions(self, variant: Variant, sm: int, winners: Iterable[Winner], driver: str = "") -> Provenance:
+    def provenance(self, variant: Variant, sm: int, winners: Iterable[Winner], driver: str = "") -> Provenance:
         """On a GPU of this compute capability."""
         fingerprint = self._fingerprints.of(variant, sm, [winner.candidate.params for winner in winners])
         return Provenance(_space_digest(self._op, variant), self._nvcc, driver, fingerprint[:_DIGITS])

@@ -57,41 +57,41 @@ def _timed(passed: Sequence[Outcome], workload: int) -> list[_Entrant]:
 
 
 class Tuner:
-    def __init__(self, bench: Evaluator, variant: Variant) -> None:
-        self.device = bench.device
+    def __init__(self, evaluator: Evaluator, variant: Variant) -> None:
+        self.device = evaluator.device
         self.variant = variant
-        self._ranked = bench.defaults(variant)
+        self._ranked = evaluator.defaults(variant)
         self.defaults = space.candidates_of(self._ranked)
-        self.workloads = bench.timed_workloads(variant)
+        self.workloads = evaluator.timed_workloads(variant)
         self.outcomes: dict[Candidate, Outcome] = {}
         self.lacked_memory = False  # for some candidate, which may therefore have lost unfairly
-        self._bench = bench
-        self._logbook = bench.logbook
-        self._op = bench.op
+        self._evaluator = evaluator
+        self._result_cache = evaluator.result_cache
+        self._op = evaluator.op
         self._tuning = self._op.tuning
-        self._target = bench.target
+        self._target = evaluator.target
         self._lock = threading.Lock()
 
     def resume(self) -> None:
         """Takes up what earlier runs measured, even one that was killed."""
-        for candidate in self._logbook.tried(self.variant):
+        for candidate in self._result_cache.tried(self.variant):
             if not (space.contains(self._op, candidate, self._target.sm) and self._is_worth_trying(candidate)):
                 continue
-            outcome = self._bench.recall(candidate)
+            outcome = self._evaluator.recall(candidate)
             # The default is first. If an edit has left its code as it was, it has probably left the others' too.
             if not outcome and (candidate in self.defaults or self.defaults[0] in self.outcomes):
-                self._bench.rebuild(candidate)
-                outcome = self._bench.recall(candidate)
+                self._evaluator.rebuild(candidate)
+                outcome = self._evaluator.recall(candidate)
             if outcome and self._is_acceptable(outcome):
                 self.outcomes[candidate] = outcome
-                self._bench.count(outcome)
+                self._evaluator.count(outcome)
 
     def run(self) -> list[Winner]:
         """On a GPU. It gives a winner for each workload."""
         self.resume()
         # Compiling needs no GPU, so it goes on while other variants have theirs.
-        self._bench.build_ahead([*self.defaults, *self.sure_to_try()])
-        with self._bench.reserved(self.variant):
+        self._evaluator.build_ahead([*self.defaults, *self.sure_to_try()])
+        with self._evaluator.reserved(self.variant):
             self._try_defaults()
             if not self.workloads:
                 return []
@@ -117,7 +117,7 @@ class Tuner:
         budget = self._tuning.budget
         size = budget if len(self._order) <= budget else cdiv(budget, _ROUNDS_OF_LEARNING)
         while self.workloads and (chosen := self._ask(search, size)):
-            self._bench.build_ahead(chosen)
+            self._evaluator.build_ahead(chosen)
             for outcome in jobs.parallel(self._evaluate, chosen):
                 self.outcomes[outcome.candidate] = self.outcomes.pop(outcome.candidate)  # as chosen, not as finished
                 self._tell(search, outcome)
@@ -146,11 +146,11 @@ class Tuner:
         return can_win and space.can_be_checked(self._op, candidate, self._target.sm)
 
     def _try_defaults(self) -> None:
-        for outcome in self._bench.evaluate([default for default in self.defaults if default not in self.outcomes]):
+        for outcome in self._evaluator.evaluate([default for default in self.defaults if default not in self.outcomes]):
             self._record(outcome)
 
     def _evaluate(self, candidate: Candidate) -> Outcome:
-        (outcome,) = self._bench.evaluate([candidate])
+        (outcome,) = self._evaluator.evaluate([candidate])
         with self._lock:
             self._record(outcome)
         return outcome
@@ -159,11 +159,11 @@ class Tuner:
         search = self._search()
         count, budget, width = len(self._order), self._tuning.budget, jobs.current().width
         # A space that fits the budget has been built already.
-        size = count if count <= budget else batch_size(budget, self._bench.largest_batch, width)
+        size = count if count <= budget else batch_size(budget, self._evaluator.largest_batch, width)
 
         def work(_thread: int) -> None:
             while batch := self._ask(search, size):
-                for outcome in self._bench.evaluate(batch):
+                for outcome in self._evaluator.evaluate(batch):
                     with self._lock:
                         self._record(outcome)
                         self._tell(search, outcome)
@@ -196,9 +196,9 @@ class Tuner:
     def _record(self, outcome: Outcome) -> None:
         self.outcomes[outcome.candidate] = outcome
         self.lacked_memory |= outcome.lacked_memory
-        self._bench.count(outcome)
+        self._evaluator.count(outcome)
         self._require_acceptable(outcome)
-        self._logbook.set_tried(self.variant, self.outcomes)
+        self._result_cache.set_tried(self.variant, self.outcomes)
 
     def _is_acceptable(self, outcome: Outcome) -> bool:
         if outcome.candidate in self.defaults:
@@ -207,7 +207,7 @@ class Tuner:
 
     def _require_acceptable(self, outcome: Outcome) -> None:
         if not self._is_acceptable(outcome):
-            raise self._bench.error(outcome, "default" if outcome.candidate in self.defaults else "candidate")
+            raise self._evaluator.error(outcome, "default" if outcome.candidate in self.defaults else "candidate")
 
     def _winners(self, outcomes: Sequence[Outcome]) -> list[Winner]:
         """`outcomes` starts with the defaults'."""
@@ -224,7 +224,7 @@ class Tuner:
         return winners
 
     def _timed_again(self, finalists: Sequence[Candidate]) -> list[Outcome]:
-        outcomes = {outcome.candidate: outcome for outcome in self._bench.evaluate(finalists, final=True)}
+        outcomes = {outcome.candidate: outcome for outcome in self._evaluator.evaluate(finalists, final=True)}
         for outcome in outcomes.values():
             self.lacked_memory |= outcome.lacked_memory
             self._require_acceptable(outcome)
@@ -232,7 +232,7 @@ class Tuner:
 
 
 def batch_size(budget: int, largest: int, threads: int) -> int:
-    """A batch shares a unit, and the model gets to learn between a thread's batches."""
+    """A batch shares a unity build, and the model gets to learn between a thread's batches."""
     return max(1, min(budget // (_ROUNDS_OF_LEARNING * threads), largest))
 
 

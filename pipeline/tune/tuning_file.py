@@ -47,7 +47,7 @@ class Tuned(Struct, frozen=True):
     """The result of one variant's search."""
 
     variant: Variant
-    conditions: Provenance
+    provenance: Provenance
     winners: Sequence[Winner]
 
 
@@ -73,9 +73,9 @@ class _Row(Struct, frozen=True):
     default_ms: float
 
 
-class _Section(Struct, frozen=True):
+class _Section(Struct, frozen=True, rename={"provenance": "conditions"}):
     variant: Variant
-    conditions: Provenance
+    provenance: Provenance
     winners: tuple[_Row, ...]
 
 
@@ -105,7 +105,7 @@ def read(path: Path) -> TuningFile:
     variants = []
     for section in document.variants:
         winners = [_winner(document, section, row) for row in section.winners]
-        variants.append(Tuned(section.variant, section.conditions, winners))
+        variants.append(Tuned(section.variant, section.provenance, winners))
     return TuningFile(path, document.gpu, document.compute_capability, variants)
 
 
@@ -115,7 +115,7 @@ def update(path: Path, gpu: str, sm: int, tuned: Tuned) -> None:
     if document["gpu"] != gpu:
         raise PipelineError(f"{path} holds the results of {document['gpu']}, not of {gpu}; rename it")
     rows = tuple(_row(winner) for winner in tuned.winners)
-    section = msgspec.to_builtins(_Section(tuned.variant, tuned.conditions, rows))
+    section = msgspec.to_builtins(_Section(tuned.variant, tuned.provenance, rows))
     others = []
     for old in document.get("variants", []):
         if old["variant"] == tuned.variant:

@@ -32,12 +32,12 @@ class Batch(Struct, frozen=True):
         return [Batch((member,), self.targets) for member in self.members]
 
 
-def divide(unit: Batch, largest: int) -> list[Batch]:
+def divide(batch: Batch, largest: int) -> list[Batch]:
     """The parts depend on nothing but the candidates, so every machine makes the same library."""
     # Any but the smallest op gets several units, so that one core isn't left with all of it.
-    two_thirds = len(unit.members) * 2 // 3
+    two_thirds = len(batch.members) * 2 // 3
     size = min(largest, max(_SMALLEST_SPLIT, two_thirds))
-    return [Batch(tuple(part), unit.targets) for part in _by_prefix(unit.members, size, _FIRST_BIT)]
+    return [Batch(tuple(part), batch.targets) for part in _by_prefix(batch.members, size, _FIRST_BIT)]
 
 
 def _by_prefix(members: Sequence[Candidate], largest: int, bit: int) -> Iterator[Sequence[Candidate]]:

@@ -1,4 +1,4 @@
-"""What compiling would do, stage by stage, given the trails of the last compiles by object."""
+"""What compiling would do, stage by stage, given the compile logs of the last compiles by object."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -18,18 +18,18 @@ def sources(builder: Builder, objects: Mapping[str, Source], old: Mapping[str, C
 
 
 def defaults(candidates: Candidates, old: Mapping[str, CompileLog]) -> Iterator[str]:
-    units = UnityBuild(candidates)
+    unity = UnityBuild(candidates)
 
-    def path(unit: Batch) -> str:
-        return f"{layout.objects(units.op.name)}/{unit.id}.o"
+    def path(batch: Batch) -> str:
+        return f"{layout.objects(unity.op.name)}/{batch.id}.o"
 
-    for planned in units.plan(candidates.defaults):
+    for planned in unity.plan(candidates.defaults):
         # A unit that had to be split last time will most likely be split again.
         was_split = all(path(part) in old for part in planned.apart())
         expected = planned.apart() if was_split else [planned]
-        for unit in expected:
-            yield "; ".join(map(str, unit.members))
-            yield from _object(units.compiler, path(unit), units.args(unit), old)
+        for batch in expected:
+            yield "; ".join(map(str, batch.members))
+            yield from _object(unity.compiler, path(batch), unity.args(batch), old)
 
 
 def _object(compiler: Compiler, path: str, args: Sequence[str], old: Mapping[str, CompileLog]) -> Iterator[str]:

@@ -16,7 +16,7 @@ _NAMES_PER_COMMAND = 50  # a mangled name can be thousands of characters long
 
 class KernelName(NamedTuple):
     text: str
-    candidate_id: str | None  # in a shared unit, kernels lie in their candidates' namespaces
+    candidate_id: str | None  # in a unity build, kernels lie in their candidates' namespaces
 
 
 class OwnedKernel(NamedTuple):
@@ -25,7 +25,7 @@ class OwnedKernel(NamedTuple):
 
 
 def in_object(path: str, kernels: Sequence[Kernel]) -> Iterator[OwnedKernel]:
-    """An object that is no shared unit is named after its candidate."""
+    """An object that is no unity build is named after its candidate."""
     for kernel, name in zip(kernels, read([kernel.name for kernel in kernels]), strict=True):
         yield OwnedKernel(name.candidate_id or Path(path).stem, replace(kernel, name=name.text))
 

@@ -151,4 +151,4 @@ def _code(text: str) -> str:
 
 
 def _marks_lost() -> Inseparable:
-    return Inseparable("its macros change the lines that mark its place in a unit")
+    return Inseparable("its macros change the lines that mark its place in a unity build")

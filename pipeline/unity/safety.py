@@ -248,7 +248,7 @@ def _may_be_out_of_sight(name: str, declarations: Sequence[Declaration]) -> bool
 
 
 def inspect_stage(kind: str, output: bytes) -> None:
-    """Is shown what each stage of a shared unit has made."""
+    """Is shown what each stage of a unity build has made."""
     if kind == plan.PREPROCESS:
         with _lock:
             _check_preprocessed(os.fsdecode(output))
@@ -275,7 +275,7 @@ def check_headers(read: Collection[str], added_folder: Path | None) -> None:
             raise Inseparable(f"{path} uses __TIMESTAMP__")
         for search in _SEARCH_FOR_A_FILE.finditer(code):
             if "__has_include" in search[0] and "op.h" in (search["quoted"], search["angled"]):
-                raise Inseparable(f'{path} asks for "op.h", which a shared unit does not have')
+                raise Inseparable(f'{path} asks for "op.h", which a unity build does not have')
             if added_folder:
                 _check_search(search, Path(path), added_folder)
 
@@ -283,17 +283,17 @@ def check_headers(read: Collection[str], added_folder: Path | None) -> None:
 def _check_search(search: re.Match[str], path: Path, folder: Path) -> None:
     """Alone, the kernel file's `folder` is searched only on behalf of the files in it."""
     if search["macro"] and path.parent != folder:
-        raise Inseparable(f"{path} names a file through a macro, and a shared unit might find another")
+        raise Inseparable(f"{path} names a file through a macro, and a unity build might find another")
     name = search["quoted"]
     if name and (folder / name).is_file() and not (path.parent / name).is_file():
-        raise Inseparable(f'in a shared unit, "{name}" in {path} would mean {folder / name}')
+        raise Inseparable(f'in a unity build, "{name}" in {path} would mean {folder / name}')
 
 
 def _check_preprocessed(text: str) -> None:
-    unit = preprocessed.cut(text)
-    if reason := next(_construct_in_preamble(unit.preamble), None):
+    batch = preprocessed.cut(text)
+    if reason := next(_construct_in_preamble(batch.preamble), None):
         raise Inseparable(reason)
-    reasons = {body.candidate_id: next(_reasons(unit.preamble, body), None) for body in unit.bodies}
+    reasons = {body.candidate_id: next(_reasons(batch.preamble, body), None) for body in batch.bodies}
     if first := next(filter(None, reasons.values()), None):
         # Naming all that it applies to saves preprocessing the unit again for each.
         raise Inseparable(first, [candidate_id for candidate_id, reason in reasons.items() if reason == first])

@@ -33,7 +33,7 @@ _PLAIN_MACRO = re.compile(r"\s*[A-Za-z_]\w*(?![\w$\\]|[^\0-\x7f])", re.ASCII)
 
 
 class Inseparable(Exception):
-    """`culprits` can't share a unit, for `reason`. None stands for every member."""
+    """`culprits` can't share a unity build, for `reason`. None stands for every member."""
 
     def __init__(self, reason: str, culprits: Sequence[str] | None = None) -> None:
         super().__init__(reason, culprits)

@@ -24,15 +24,15 @@ class _Split(Struct, frozen=True):
 
 
 class Splitter:
-    """Does `work` on each unit. A shared unit that fails is split, and its parts are tried in turn."""
+    """Does `work` on each unit. A unity build that fails is split, and its parts are tried in turn."""
 
     def __init__(
-        self, units: UnityBuild, purpose: str, work: Callable[[Batch], Built], may_reject: bool = False
+        self, unity: UnityBuild, purpose: str, work: Callable[[Batch], Built], may_reject: bool = False
     ) -> None:
         """A candidate that fails alone raises its error, or with `may_reject` is only listed in `rejected`."""
-        compiler = units.compiler
+        compiler = unity.compiler
         self.rejected: dict[Candidate, CompileError] = {}
-        self._units = units
+        self._unity = unity
         self._cache = compiler.cache
         self._purpose = purpose
         self._work = work
@@ -44,61 +44,61 @@ class Splitter:
             results |= found
         return results
 
-    def _run_one(self, unit: Batch) -> dict[Batch, Built]:
-        return self._run_shared(unit) if unit.is_shared else self._run_alone(unit)
+    def _run_one(self, batch: Batch) -> dict[Batch, Built]:
+        return self._run_shared(batch) if batch.is_shared else self._run_alone(batch)
 
-    def _run_alone(self, unit: Batch) -> dict[Batch, Built]:
+    def _run_alone(self, batch: Batch) -> dict[Batch, Built]:
         try:
-            return {unit: self._work(unit)}
+            return {batch: self._work(batch)}
         except CompileError as error:
             if not (self._may_reject and error.is_verdict):
                 raise
-            self.rejected[unit.members[0]] = error
+            self.rejected[batch.members[0]] = error
             return {}
 
-    def _run_shared(self, unit: Batch) -> dict[Batch, Built]:
-        key = self._units.key(unit, self._purpose)
+    def _run_shared(self, batch: Batch) -> dict[Batch, Built]:
+        key = self._unity.key(batch, self._purpose)
         if known := self._cache.recall(key):
-            return self._run_parts(unit, files.unpack(known.entry["split"], _Split))
-        attempt = self._attempt(unit)
+            return self._run_parts(batch, files.unpack(known.entry["split"], _Split))
+        attempt = self._attempt(batch)
         if isinstance(attempt, Built):
-            return {unit: attempt}
-        results = self._run_parts(unit, attempt)
+            return {batch: attempt}
+        results = self._run_parts(batch, attempt)
         # A rejected member's inputs are unknown, so nothing could tell when it has been mended.
-        if self.rejected.keys().isdisjoint(unit.members):
+        if self.rejected.keys().isdisjoint(batch.members):
             inputs = merged(built.inputs for built in results.values())
             self._cache.remember(key, {"split": files.pack(attempt)}, inputs)
         return results
 
-    def _attempt(self, unit: Batch) -> Built | _Split:
+    def _attempt(self, batch: Batch) -> Built | _Split:
         try:
-            return self._work(unit)
+            return self._work(batch)
         except Inseparable as inseparable:
             return _Split(inseparable.reason, list(inseparable.culprits or ()))
         except Uncacheable as reason:
-            return _Split(f"its flags make nvcc uncacheable ({reason}), so a unit can't be inspected", [])
+            return _Split(f"its flags make nvcc uncacheable ({reason}), so a unity build can't be inspected", [])
         except CompileError as error:
             if not error.is_verdict:
                 raise
-            return _Split("it does not compile in a shared unit", self._units.blame(unit, error))
+            return _Split("it does not compile in a unity build", self._unity.blame(batch, error))
 
-    def _run_parts(self, unit: Batch, split: _Split) -> dict[Batch, Built]:
-        named = tuple(member for member in unit.members if member.id in split.culprits)
-        culprits = named or unit.members
-        self._units.explain_alone(culprits, split.reason)
-        parts = Batch(culprits, unit.targets).apart()
-        if rest := tuple(member for member in unit.members if member not in culprits):
-            parts.append(Batch(rest, unit.targets))
+    def _run_parts(self, batch: Batch, split: _Split) -> dict[Batch, Built]:
+        named = tuple(member for member in batch.members if member.id in split.culprits)
+        culprits = named or batch.members
+        self._unity.explain_alone(culprits, split.reason)
+        parts = Batch(culprits, batch.targets).apart()
+        if rest := tuple(member for member in batch.members if member not in culprits):
+            parts.append(Batch(rest, batch.targets))
         return self.run(parts)
 
 
 def compile_all(candidates: Candidates, wanted: Wanted, suffix: str = "") -> dict[str, Built]:
     """Objects by their file names. `suffix` is added to the names of the entry points."""
-    units = UnityBuild(candidates)
+    unity = UnityBuild(candidates)
 
-    def work(unit: Batch) -> Built:
-        with located(f"{units.op.source} (for {unit.members[0]})"):
-            return units.compile(unit, suffix)
+    def work(batch: Batch) -> Built:
+        with located(f"{unity.op.source} (for {batch.members[0]})"):
+            return unity.compile(batch, suffix)
 
-    results = Splitter(units, "compile", work).run(units.plan(wanted))
-    return {f"{unit.id}.o": built for unit, built in results.items()}
+    results = Splitter(unity, "compile", work).run(unity.plan(wanted))
+    return {f"{batch.id}.o": built for batch, built in results.items()}

@@ -23,7 +23,7 @@ from pipeline.unity.source import Inseparable, Parts
 
 
 class _Kind(NamedTuple):
-    """What candidates must have in common to share a unit."""
+    """What candidates must have in common to share a unity build."""
 
     preamble: str
     targets: tuple[Target, ...]
@@ -41,8 +41,8 @@ class UnityBuild:
 
     def plan(self, wanted: Wanted) -> list[Batch]:
         """Units that depend on nothing but the candidates, largest first."""
-        parts = [part for unit in self.plan_whole(wanted) for part in divide(unit, self._largest)]
-        return sorted(parts, key=lambda unit: len(unit.members), reverse=True)
+        parts = [part for batch in self.plan_whole(wanted) for part in divide(batch, self._largest)]
+        return sorted(parts, key=lambda batch: len(batch.members), reverse=True)
 
     def plan_whole(self, wanted: Wanted) -> list[Batch]:
         """As few units as can be, for a batch whose size has been chosen already."""
@@ -57,45 +57,45 @@ class UnityBuild:
                 alone.append(Batch((candidate,), targets))
         return [Batch(tuple(members), kind.targets) for kind, members in alike.items()] + alone
 
-    def front_end(self, unit: Batch) -> Built:
+    def front_end(self, batch: Batch) -> Built:
         """Only parses the unit, so the result has nothing but inputs."""
-        if not unit.is_shared:
-            return Built(b"", "", self.compiler.front_end(self.args(unit)))
-        inputs = self.compiler.front_end(self.args(unit), safety.inspect_stage)
+        if not batch.is_shared:
+            return Built(b"", "", self.compiler.front_end(self.args(batch)))
+        inputs = self.compiler.front_end(self.args(batch), safety.inspect_stage)
         return Built(b"", "", self._with_sources(inputs))
 
-    def compile(self, unit: Batch, suffix: str = "") -> Built:
+    def compile(self, batch: Batch, suffix: str = "") -> Built:
         """An object that exports only its members' entry points, with `suffix` added to their names."""
-        if not unit.is_shared:
-            return self._candidates.compile(unit.members[0], unit.targets, suffix)
-        built = self.compiler.compile(self.args(unit), safety.inspect_stage, str(self.op.source))
+        if not batch.is_shared:
+            return self._candidates.compile(batch.members[0], batch.targets, suffix)
+        built = self.compiler.compile(self.args(batch), safety.inspect_stage, str(self.op.source))
         inputs = self._with_sources(built.inputs)
         safety.check_symbols(host.symbol_table(self.compiler, built.data))
-        data = self._candidates.privatize([built.data], unit.members, suffix)
+        data = self._candidates.privatize([built.data], batch.members, suffix)
         # Each member repeats the file's warnings.
         warnings = re.split(r"(?<=\n\n)", built.printed)
-        return Built(data, "".join(dict.fromkeys(warnings)), inputs, built.trail, device_code=built.device_code)
+        return Built(data, "".join(dict.fromkeys(warnings)), inputs, built.log, device_code=built.device_code)
 
-    def args(self, unit: Batch) -> list[str]:
-        """For nvcc, with a shared unit's source written."""
-        if not unit.is_shared:
-            return self._candidates.nvcc_args(unit.members[0], unit.targets)
-        self._write(unit, tagged=False)
-        return self._shared_args(unit, tagged=False)
+    def args(self, batch: Batch) -> list[str]:
+        """For nvcc, with a unity build's source written."""
+        if not batch.is_shared:
+            return self._candidates.nvcc_args(batch.members[0], batch.targets)
+        self._write(batch, tagged=False)
+        return self._shared_args(batch, tagged=False)
 
-    def key(self, unit: Batch, purpose: str) -> str:
-        """Of a shared unit and what is done with it."""
-        args = self._shared_args(unit, tagged=False)
-        return self.compiler.key("split", args, purpose, self._text(unit, tagged=False), own_digest())
+    def key(self, batch: Batch, purpose: str) -> str:
+        """Of a unity build and what is done with it."""
+        args = self._shared_args(batch, tagged=False)
+        return self.compiler.key("split", args, purpose, self._text(batch, tagged=False), own_digest())
 
-    def blame(self, unit: Batch, error: CompileError) -> list[str]:
+    def blame(self, batch: Batch, error: CompileError) -> list[str]:
         """The members that an error is about. One more run finds them all, where bisecting would take several."""
         errors = [line for line in error.output.splitlines() if "error" in line or "undefined" in line]
         if named := source.named_in("\n".join(errors)):
             return named
-        self._write(unit, tagged=True)
+        self._write(batch, tagged=True)
         try:
-            self.compiler.compile(self._shared_args(unit, tagged=True))
+            self.compiler.compile(self._shared_args(batch, tagged=True))
         except CompileError as tagged:
             messages = re.split(r"\n\n|\n(?=\S+\(\d+\): )", tagged.output)
             errors = [message for message in messages if "error" in message.partition("\n")[0]]
@@ -121,21 +121,21 @@ class UnityBuild:
             self._parts[candidate] = source.split(self._candidates.source_text(candidate), self.op.source)
         return self._parts[candidate]
 
-    def _text(self, unit: Batch, tagged: bool) -> str:
-        return source.join(self.op, {member: self._split(member) for member in unit.members}, tagged)
+    def _text(self, batch: Batch, tagged: bool) -> str:
+        return source.join(self.op, {member: self._split(member) for member in batch.members}, tagged)
 
-    def _path(self, unit: Batch, tagged: bool) -> Path:
-        name = f"{unit.id}_tagged.cu" if tagged else f"{unit.id}.cu"
+    def _path(self, batch: Batch, tagged: bool) -> Path:
+        name = f"{batch.id}_tagged.cu" if tagged else f"{batch.id}.cu"
         return layout.candidates(self.op.name) / name
 
-    def _write(self, unit: Batch, tagged: bool) -> None:
+    def _write(self, batch: Batch, tagged: bool) -> None:
         files.write_all(layout.candidates(self.op.name), kernel.shared_files())
-        files.write(self._path(unit, tagged), self._text(unit, tagged))
+        files.write(self._path(batch, tagged), self._text(batch, tagged))
 
-    def _shared_args(self, unit: Batch, tagged: bool) -> list[str]:
+    def _shared_args(self, batch: Batch, tagged: bool) -> list[str]:
         folder = self.op.source.parent
         search = [f"-I{folder}"] if kernel.is_template(self.op) else ["-Xcompiler", f'-iquote"{folder}"']
-        return self._candidates.unit_args(self._path(unit, tagged), unit.targets, search)
+        return self._candidates.unit_args(self._path(batch, tagged), batch.targets, search)
 
     def _with_sources(self, inputs: Inputs) -> Inputs:
         """The inputs of a unit, with the files that it was made from in place of itself."""

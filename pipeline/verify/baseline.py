@@ -53,7 +53,7 @@ class _Format(ctypes.Structure):
     _fields_ = (("bytes", c_int), ("mantissa_bits", c_int), ("least_exponent", c_int))
 
 
-class Yardstick:
+class BaselineResults:
     """The default's results, which stay on the device beside the arguments."""
 
     def __init__(self, trial: Trial, launch: Launch, scalars: Mapping[str, Any], baseline: Baseline) -> None:
@@ -135,7 +135,7 @@ def _format(dtype: Dtype) -> _Format:
     return _Format(bytes=limits.bits // _BITS_PER_BYTE, mantissa_bits=limits.nmant, least_exponent=limits.minexp)
 
 
-class Stock:
+class ResidentInputs:
     """Of one timed workload."""
 
     def __init__(self, trial: Trial) -> None:
@@ -145,7 +145,7 @@ class Stock:
         self.trial = trial
         self.leading_ms = math.inf  # the best time of a candidate that was right
         self._scalars = {name: value for name, value in arguments.items() if not isinstance(value, np.ndarray)}
-        self._yardsticks: dict[Baseline, Yardstick] = {}
+        self._baseline_results: dict[Baseline, BaselineResults] = {}
         self.launch = Launch(trial, self._scalars)
         for name, array in self.launch.arrays.items():
             if name not in arguments:
@@ -158,27 +158,27 @@ class Stock:
                 array.tile(tensor)
         self.launch.keep_originals()
 
-    def yardstick(self, baseline: Baseline) -> Yardstick:
-        if baseline not in self._yardsticks:
-            self._yardsticks = {baseline: Yardstick(self.trial, self.launch, self._scalars, baseline)}
-        return self._yardsticks[baseline]
+    def baseline_results(self, baseline: Baseline) -> BaselineResults:
+        if baseline not in self._baseline_results:
+            self._baseline_results = {baseline: BaselineResults(self.trial, self.launch, self._scalars, baseline)}
+        return self._baseline_results[baseline]
 
 
-_kept: list[Stock] = []  # all of one variant, oldest first
+_kept: list[ResidentInputs] = []  # all of one variant, oldest first
 
 
-def resident_inputs(trial: Trial) -> Stock:
+def resident_inputs(trial: Trial) -> ResidentInputs:
     """The parent gives a GPU to one variant at a time, so another variant's are not wanted again."""
     if _kept and _subject(_kept[0].trial) != _subject(trial):
         discard_resident_inputs()
-    for stock in _kept:
-        if stock.trial.workload == trial.workload:
-            return stock
+    for resident in _kept:
+        if resident.trial.workload == trial.workload:
+            return resident
     room = harness.load(trial.harness).total_memory() * _SHARE_OF_MEMORY - _bytes(trial)
     # Workloads come round in the same order, so the oldest is the next to be wanted.
-    while _kept and sum(_bytes(stock.trial) for stock in _kept) > room:
+    while _kept and sum(_bytes(resident.trial) for resident in _kept) > room:
         _kept.pop()
-    _kept.append(Stock(trial))
+    _kept.append(ResidentInputs(trial))
     return _kept[-1]
 
 
@@ -198,12 +198,12 @@ def _bytes(trial: Trial) -> int:
     return total
 
 
-def build_comparer(builder: Builder, flavour: Backend, target: Target, folder: Path) -> Entry:
+def build_comparer(builder: Builder, backend: Backend, target: Target, folder: Path) -> Entry:
     # A copy has the same path, and so the same keys, in every installation.
     copy = layout.HARNESS_SOURCE / _SOURCE.name
     files.write(copy, _SOURCE.read_text())
     # The library's own flags, such as fast math, must not reach it.
     recipe = replace(builder.recipe, nvcc_flags=tuple(builder.recipe.host_compiler_args()), sources=(), generators=())
     plain = Builder(builder.tools, recipe)
-    library = LINKERS[flavour].loadable(plain, plain.compile_source(Source(str(copy), (target,))), target)
+    library = LINKERS[backend].loadable(plain, plain.compile_source(Source(str(copy), (target,))), target)
     return builds.place(library.data, "kp_may_differ", library.inputs, folder).entry

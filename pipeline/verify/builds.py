@@ -33,7 +33,7 @@ class Order(Struct, frozen=True):
     op: Op
     defaults: Wanted  # those of the batch that codegen has written
     batch: Batch
-    flavour: Backend
+    backend: Backend
     folder: Path
 
 
@@ -52,29 +52,29 @@ class Loadable(Struct, frozen=True):
 
 def fulfil(order: Order) -> dict[Candidate, Loadable | CompileError]:
     candidates = Candidates(Builder(order.tools, order.recipe), order.op, order.defaults)
-    return build_batch(candidates, order.batch, order.flavour, order.folder)
+    return build_batch(candidates, order.batch, order.backend, order.folder)
 
 
 def build_batch(
-    candidates: Candidates, batch: Batch, flavour: Backend, folder: Path
+    candidates: Candidates, batch: Batch, backend: Backend, folder: Path
 ) -> dict[Candidate, Loadable | CompileError]:
-    return build_with(LINKERS[flavour].loadable, candidates, batch, folder)
+    return build_with(LINKERS[backend].loadable, candidates, batch, folder)
 
 
 def build_with(
     loadable: Callable[[Builder, Built, Target], Built], candidates: Candidates, batch: Batch, folder: Path
 ) -> dict[Candidate, Loadable | CompileError]:
-    units = UnityBuild(candidates)
+    unity = UnityBuild(candidates)
     (target,) = batch.targets
 
-    def link(unit: Batch) -> Built:
-        return loadable(candidates.builder, units.compile(unit), target)
+    def link(batch: Batch) -> Built:
+        return loadable(candidates.builder, unity.compile(batch), target)
 
-    splitter = Splitter(units, "tune", link, may_reject=True)
+    splitter = Splitter(unity, "tune", link, may_reject=True)
     results: dict[Candidate, Loadable | CompileError] = {}
-    for unit, library in splitter.run(units.plan_whole(dict.fromkeys(batch.members, batch.targets))).items():
+    for part, library in splitter.run(unity.plan_whole(dict.fromkeys(batch.members, batch.targets))).items():
         inputs = candidates.origins(library.inputs)
-        for member in unit.members:
+        for member in part.members:
             results[member] = place(library.data, kernel.entry(candidates.op, member), inputs, folder)
     return results | splitter.rejected
 
@@ -100,7 +100,7 @@ class Batches:
         self,
         candidates: Candidates,
         target: Target,
-        flavour: Backend,
+        backend: Backend,
         folder: Path,
         workers: Pool | None,
         shipping: Mapping[Candidate, Shipping] = {},
@@ -113,27 +113,27 @@ class Batches:
         self._candidates = candidates
         self._builder = builder
         self._target = target
-        self._flavour = flavour
+        self._backend = backend
         self._folder = folder
         self._workers = workers
         self._batches: dict[Candidate, Sequence[Candidate]] = {}
         self._linked: dict[bytes, Built] = {}  # by the shipping object
         self._lock = threading.Lock()
 
-    def build(self, batch: Sequence[Candidate]) -> None:
-        new = [candidate for candidate in batch if candidate not in self.results]
+    def build(self, wanted: Sequence[Candidate]) -> None:
+        new = [candidate for candidate in wanted if candidate not in self.results]
         for candidate in filter(self.shipping.__contains__, new):
             self.results[candidate] = self._link(self.shipping[candidate])
         members = tuple(candidate for candidate in new if candidate not in self.shipping)
         if not members:
             return
         self._batches |= dict.fromkeys(members, members)
-        unit = Batch(members, (self._target,))
+        batch = Batch(members, (self._target,))
         if not self._workers:
-            self.results.update(build_batch(self._candidates, unit, self._flavour, self._folder))
+            self.results.update(build_batch(self._candidates, batch, self._backend, self._folder))
             return
         with self._workers.lease(needs=self._memory_needed()) as worker:
-            self.results.update(worker.call(fulfil, self._order(unit)))
+            self.results.update(worker.call(fulfil, self._order(batch)))
 
     def built_with(self, candidate: Candidate) -> Sequence[Candidate]:
         """It is one of them."""
@@ -143,7 +143,7 @@ class Batches:
         data = shipping.object.data
         with self._lock:
             if data not in self._linked:
-                self._linked[data] = LINKERS[self._flavour].loadable(self._builder, shipping.object, self._target)
+                self._linked[data] = LINKERS[self._backend].loadable(self._builder, shipping.object, self._target)
         library = self._linked[data]
         return place(library.data, shipping.symbol, library.inputs, self._folder)
 
@@ -151,7 +151,7 @@ class Batches:
         known = self._candidates.defaults
         defaults = {member: known[member] for member in batch.members if member in known}
         tools, recipe = self._builder.tools, self._builder.recipe
-        return Order(tools, recipe, self._candidates.op, defaults, batch, self._flavour, self._folder)
+        return Order(tools, recipe, self._candidates.op, defaults, batch, self._backend, self._folder)
 
     def _memory_needed(self) -> int:
         """A worker runs one stage at a time."""

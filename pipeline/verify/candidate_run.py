@@ -144,7 +144,7 @@ class CandidateRun:
             self._check_declared(caller)
             self._check_derived(caller)
             if self._duties.ships and not self._device.is_gpu:
-                self._glimpse(caller)
+                self._smoke_runs(caller)
             if self._duties.baselines and self._is_default:
                 self._check_at_full_size(caller)
 
@@ -196,9 +196,9 @@ class CandidateRun:
             if self._allows(workload) and (workload in self._declared or caller.can_prepare(check)):
                 self._check(caller, check)
 
-    def _glimpse(self, caller: Caller) -> None:
+    def _smoke_runs(self, caller: Caller) -> None:
         for workload in self._allowed(self._op.tuning.workloads):
-            failure = self._glimpse_at(caller, caller.unchecked(workload), smoke.STEPS_IF_HUGE)
+            failure = self._smoke_run_at(caller, caller.unchecked(workload), smoke.STEPS_IF_HUGE)
             if failure:
                 failure.cause = f"with the timed workload {workload}, {failure.cause}"
                 raise failure
@@ -206,7 +206,7 @@ class CandidateRun:
             check = replace(caller.unchecked(workload), layout=arrangement)
             # The first dimension is the one that a grid is likeliest to stride over, and that takes long to overflow.
             steps = smoke.STEPS if number else smoke.STEPS_IF_GROWN
-            failure = self._glimpse_at(caller, check, steps) if self._allows(workload) else None
+            failure = self._smoke_run_at(caller, check, steps) if self._allows(workload) else None
             if not failure or isinstance(failure, Declined):
                 continue
             failure.cause = f"{check.context}, {failure.cause}\n  {_HUGE_CURES}"
@@ -214,7 +214,7 @@ class CandidateRun:
                 raise failure
             self._note(Found.REFUSED_SIZE, failure.cause)
 
-    def _glimpse_at(self, caller: Caller, check: Trial, steps: int) -> Failure | None:
+    def _smoke_run_at(self, caller: Caller, check: Trial, steps: int) -> Failure | None:
         may_decline = self._default_for(check.workload) != self.candidate
         arguments = check, self._entry, may_decline, steps
         try:

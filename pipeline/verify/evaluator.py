@@ -54,7 +54,7 @@ class Runner:
         self._device = device
         self._target = target
         self._workers = workers
-        self._harness = layout.harness(device.flavour)
+        self._harness = layout.harness(device.backend)
         self._reserved: dict[str, Pool] = {}  # by the variant's label
         self._read: set[Inputs] = set()
         # Only a cluster's workers lack the project's files, and listing those of a large project takes time.
@@ -79,21 +79,21 @@ class Runner:
             finally:
                 del self._reserved[label(variant)]
 
-    def run(self, examinations: Sequence[CandidateRun]) -> Iterator[Outcome]:
+    def run(self, runs: Sequence[CandidateRun]) -> Iterator[Outcome]:
         """They are of one variant. One that fails comes back at once, since that may end the build.
 
         On a GPU they take one timed workload after another, so that each is made once even if there is room for one.
         """
-        variant = examinations[0].candidate.variant
-        for examination in examinations:
-            with self._caller(variant, examination.libraries) as caller, self._span(examination.candidate):
-                examination.check(caller)
+        variant = runs[0].candidate.variant
+        for run in runs:
+            with self._caller(variant, run.libraries) as caller, self._span(run.candidate):
+                run.check(caller)
                 if not self._device.is_gpu:  # its timed workloads are the checks, which this worker has just made
                     for workload in self.timed_workloads(variant):
-                        examination.time(caller, workload)
-            if examination.has_failed or not self._device.is_gpu:
-                yield examination.outcome()
-        checked = [examination for examination in examinations if not examination.has_failed]
+                        run.time(caller, workload)
+            if run.has_failed or not self._device.is_gpu:
+                yield run.outcome()
+        checked = [run for run in runs if not run.has_failed]
         if checked and self._device.is_gpu:
             yield from self._time_together(variant, checked)
 
@@ -127,24 +127,24 @@ class Runner:
             found["may_alias"] = [Finding(Found.USELESS_CHECK, why)]
         return found
 
-    def _time_together(self, variant: Variant, examinations: Sequence[CandidateRun]) -> Iterator[Outcome]:
-        libraries = sorted({library for examination in examinations for library in examination.libraries})
-        turns = product(self.timed_workloads(variant), examinations)
+    def _time_together(self, variant: Variant, runs: Sequence[CandidateRun]) -> Iterator[Outcome]:
+        libraries = sorted({library for run in runs for library in run.libraries})
+        turns = product(self.timed_workloads(variant), runs)
 
         def next_to_fail() -> CandidateRun | None:
             with self._caller(variant, libraries) as caller:
-                for workload, examination in turns:
-                    if examination.has_failed:
+                for workload, run in turns:
+                    if run.has_failed:
                         continue
-                    with self._span(examination.candidate, f" with {workload}"):
-                        examination.time(caller, workload)
-                    if examination.has_failed:
-                        return examination
+                    with self._span(run.candidate, f" with {workload}"):
+                        run.time(caller, workload)
+                    if run.has_failed:
+                        return run
             return None
 
         while failed := next_to_fail():
             yield failed.outcome()
-        yield from (examination.outcome() for examination in examinations if not examination.has_failed)
+        yield from (run.outcome() for run in runs if not run.has_failed)
 
     def _span(self, candidate: Candidate, more: str = "") -> AbstractContextManager[object]:
         return events.span("candidate", f"{self._op.name} {candidate}", f"on {self._device.name}{more}")
@@ -171,9 +171,9 @@ def with_flags(candidates: Candidates, flags: Sequence[str]) -> Candidates:
 
 
 def batches_with(
-    candidates: Candidates, flags: Sequence[str], target: Target, flavour: Backend, folder: Path
+    candidates: Candidates, flags: Sequence[str], target: Target, backend: Backend, folder: Path
 ) -> Batches:
-    return Batches(with_flags(candidates, flags), target, flavour, folder, workers=None)
+    return Batches(with_flags(candidates, flags), target, backend, folder, workers=None)
 
 
 class Diagnoser:
@@ -183,9 +183,9 @@ class Diagnoser:
         target: Target,
         runner: Runner,
         folder: Path,
-        examination: Callable[[Candidate, Entry], CandidateRun],
+        run: Callable[[Candidate, Entry], CandidateRun],
     ) -> None:
-        self._examination = examination
+        self._candidate_run = run
         self._op = candidates.op
         self._runner = runner
         self._batches_with = cache(lambda flags: batches_with(candidates, flags, target, Backend.EMULATED, folder))
@@ -237,7 +237,7 @@ class Diagnoser:
         built = batches.results[candidate]
         if isinstance(built, CompileError):
             return None
-        (outcome,) = self._runner.run([self._examination(candidate, built.entry)])
+        (outcome,) = self._runner.run([self._candidate_run(candidate, built.entry)])
         return outcome
 
 
@@ -264,13 +264,13 @@ class Evaluator:
         self.target = target
         self._builder = candidates.builder
         self._folder = folder
-        self.logbook = ResultCache(candidates.builder, self.op, device, target)
+        self.result_cache = ResultCache(candidates.builder, self.op, device, target)
         self._candidates = candidates
         if shipping is None:
             shipping = {} if device.is_gpu else _as_compiled(candidates, candidates.defaults_for(target))
-        self._batches = Batches(candidates, target, device.flavour, folder, pools.builders, shipping)
+        self._batches = Batches(candidates, target, device.backend, folder, pools.builders, shipping)
         self._runner = Runner(self.op, device, target, pools.runners(device))
-        self._diagnoser = Diagnoser(candidates, target, self._runner, folder, self._examination)
+        self._diagnoser = Diagnoser(candidates, target, self._runner, folder, self._candidate_run)
         self._read: set[Inputs] = set()
         self._ran: set[Candidate] = set()
         self._built_comparer: Entry | None = None
@@ -299,13 +299,13 @@ class Evaluator:
         """If its sources are as they were, or it has been built and its code is."""
         if candidate in self._batches.shipping:
             self._batches.build([candidate])
-        elif found := self.logbook.recall(candidate, final):
+        elif found := self.result_cache.recall(candidate, final):
             self._read.add(found.inputs)
             return found.outcome
         built = self._batches.results.get(candidate)
         if not isinstance(built, Loadable):
             return None
-        found = self.logbook.recall(candidate, final, self._code(candidate, built))
+        found = self.result_cache.recall(candidate, final, self._code(candidate, built))
         if not found:
             return None
         self._read.add(built.inputs | found.inputs)
@@ -314,7 +314,7 @@ class Evaluator:
 
     def rebuild(self, candidate: Candidate) -> None:
         """In the batch that it was last built in. After an edit that changes no code, that gives the same library."""
-        self._batches.build(self.logbook.last_batch(candidate))
+        self._batches.build(self.result_cache.last_batch(candidate))
 
     def build_ahead(self, candidates: Sequence[Candidate]) -> None:
         """In few batches, since each pays for parsing the headers."""
@@ -395,9 +395,9 @@ class Evaluator:
         return built
 
     def _try(self, together: Sequence[Candidate], final: bool) -> Iterator[Outcome]:
-        examinations = [self._examination(one, self._loadable(one).entry, final) for one in together]
+        runs = [self._candidate_run(one, self._loadable(one).entry, final) for one in together]
         try:
-            for outcome in self._runner.run(examinations):
+            for outcome in self._runner.run(runs):
                 yield self._concluded(outcome, final)
         except CannotEmulate as error:
             lack = self._diagnoser.lack_with_lines(together[0], error)
@@ -410,20 +410,20 @@ class Evaluator:
         candidate = outcome.candidate
         built = self._loadable(candidate)
         batch = self._batches.built_with(candidate)
-        if self.device.flavour == Backend.EMULATED:
+        if self.device.backend == Backend.EMULATED:
             outcome = self._diagnoser.judge(outcome, batch)
         if outcome.lacked_memory:
             return outcome
         # A timeout or a crash may be the machine's fault, so unless the user expects them it is tried again.
         if outcome.status in ("ok", "refused") or self.op.tuning.tolerates(outcome.status):
             self._remember_by_sources(outcome, final, built.inputs | self._runner.inputs)
-            self.logbook.set_last_batch(candidate, batch)
+            self.result_cache.set_last_batch(candidate, batch)
         # Other causes name lines, which a comment would move.
         if outcome.status in ("ok", "refused"):
-            self.logbook.remember(outcome, final, self._runner.inputs, self._code(candidate, built))
+            self.result_cache.remember(outcome, final, self._runner.inputs, self._code(candidate, built))
         return outcome
 
-    def _examination(self, candidate: Candidate, entry: Entry, final: bool = False) -> CandidateRun:
+    def _candidate_run(self, candidate: Candidate, entry: Entry, final: bool = False) -> CandidateRun:
         return CandidateRun(self.op, self.device, candidate, entry, self._duties(candidate, final))
 
     def _duties(self, candidate: Candidate, final: bool) -> Duties:
@@ -444,7 +444,7 @@ class Evaluator:
         with self._comparer_lock:
             if not self._built_comparer:
                 self._built_comparer = baseline.build_comparer(
-                    self._builder, self.device.flavour, self.target, self._folder
+                    self._builder, self.device.backend, self.target, self._folder
                 )
             return self._built_comparer
 
@@ -454,7 +454,7 @@ class Evaluator:
 
     def _remember_by_sources(self, outcome: Outcome, final: bool, inputs: Inputs) -> None:
         if outcome.candidate not in self._batches.shipping:
-            self.logbook.remember(outcome, final, inputs)
+            self.result_cache.remember(outcome, final, inputs)
 
 
 def _as_compiled(candidates: Candidates, defaults: Iterable[Candidate]) -> dict[Candidate, Shipping]:

@@ -52,10 +52,10 @@ def prepare(builder: Builder) -> None:
 def profile_all(builder: Builder, op: Op, shipped: Iterable[Shipped], folder: Path) -> Profiles:
     """Each on its largest check, with the code of the lowest architecture that the emulator can run."""
     by_target: dict[Target, dict[Candidate, None]] = {}
-    for route in shipped:
+    for entry in shipped:
         # op.toml may have been edited since they were built.
-        if route.candidate.variant in op.variants and space.contains(op, route.candidate, route.target.sm):
-            by_target.setdefault(route.target, {})[route.candidate] = None
+        if entry.candidate.variant in op.variants and space.contains(op, entry.candidate, entry.target.sm):
+            by_target.setdefault(entry.target, {})[entry.candidate] = None
     twins = evaluator.with_flags(Candidates(builder, op, defaults={}), ["-lineinfo"])
     found: Profiles = {
         one: why for target, own in by_target.items() if (why := op.no_emulator.get(str(target))) for one in own

@@ -86,26 +86,26 @@ def _without_strings(text: str) -> str:
 
 def check(candidates: Candidates) -> Inputs:
     """Raises, or gives what it has read."""
-    units = UnityBuild(candidates)
-    splitter = Splitter(units, "check", partial(_check_unit, candidates, units))
-    return merged(built.inputs for built in splitter.run(units.plan(candidates.defaults)).values())
+    unity = UnityBuild(candidates)
+    splitter = Splitter(unity, "check", partial(_check_batch, candidates, unity))
+    return merged(built.inputs for built in splitter.run(unity.plan(candidates.defaults)).values())
 
 
-def _check_unit(candidates: Candidates, units: UnityBuild, unit: Batch) -> Built:
+def _check_batch(candidates: Candidates, unity: UnityBuild, batch: Batch) -> Built:
     op = candidates.op
-    first = unit.members[0]
+    first = batch.members[0]
     constants = [*map(cpp.type_name, op.axes), *op.tuning.params]
-    texts = dict.fromkeys(map(candidates.source_text, unit.members))
+    texts = dict.fromkeys(map(candidates.source_text, batch.members))
     # First the source by itself: a branch that was wrongly skipped may be why it doesn't compile.
     for text in texts:
         reject_constants({str(op.source): text}, constants)
     try:
-        built = units.front_end(unit)
+        built = unity.front_end(batch)
     except CompileError as error:
-        if unit.is_shared:
+        if batch.is_shared:
             raise  # which only leads to its members being tried alone
         raise _explained(op, first, error) from None
-    if not unit.is_shared and str(candidates.folder(first) / "op.h") not in existing(built.inputs):
+    if not batch.is_shared and str(candidates.folder(first) / "op.h") not in existing(built.inputs):
         raise PipelineError(f'{op.source} must include the generated "op.h", and define:\n  {cpp.signature(op)}')
     paths = project_files(candidates.origins(built.inputs)) - {str(op.source)}
     headers = {path: files.read_source(path) for path in sorted(paths)}

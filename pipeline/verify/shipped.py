@@ -52,22 +52,22 @@ def verify(candidates: Candidates, devices: Sequence[Device], pools: Pools, fold
         notes.append(f"verified without LTO: {op.name}: the emulator ran its PTX from before link-time optimisation")
 
     shipped = _shipped_by_target(candidates)
-    benches = [Evaluator(candidates, device, target, pools, folder, shipped[target]) for device, target in places]
+    evaluators = [Evaluator(candidates, device, target, pools, folder, shipped[target]) for device, target in places]
 
-    def run(bench: Evaluator) -> list[Outcome]:
+    def run(evaluator: Evaluator) -> list[Outcome]:
         try:
-            return _run_all(bench, list(shipped[bench.target]))
+            return _run_all(evaluator, list(shipped[evaluator.target]))
         except CannotEmulate:
-            if bench.target.dotted not in on_gpus:
+            if evaluator.target.dotted not in on_gpus:
                 raise
             return []
 
     # In order, so that a bug which all architectures have is always reported for the same one.
-    outcomes = [run(bench) for bench in benches]
+    outcomes = [run(evaluator) for evaluator in evaluators]
     warnings: dict[Found, str] = {}
-    for bench, passed in zip(benches, outcomes, strict=True):
-        warnings |= bench.warnings(passed, known=warnings)
-    inputs = merged([reviewed.inputs, *(bench.inputs for bench in benches)])
+    for evaluator, passed in zip(evaluators, outcomes, strict=True):
+        warnings |= evaluator.warnings(passed, known=warnings)
+    inputs = merged([reviewed.inputs, *(evaluator.inputs for evaluator in evaluators)])
     return Verdict(inputs, [*reviewed.notes, *notes, *warnings.values()])
 
 
@@ -100,10 +100,10 @@ def _review(op: Op, device: Device, pools: Pools) -> Verdict:
     return Verdict(runner.inputs, findings.report(op, list(found.values())))
 
 
-def _run_all(bench: Evaluator, shipped: Sequence[Candidate]) -> list[Outcome]:
+def _run_all(evaluator: Evaluator, shipped: Sequence[Candidate]) -> list[Outcome]:
     # A GPU takes a variant's candidates together, so that they share their arguments.
-    groups = _by_variant(shipped) if bench.device.is_gpu else [[candidate] for candidate in shipped]
-    return [outcome for passed in jobs.parallel(partial(_run, bench), groups) for outcome in passed]
+    groups = _by_variant(shipped) if evaluator.device.is_gpu else [[candidate] for candidate in shipped]
+    return [outcome for passed in jobs.parallel(partial(_run, evaluator), groups) for outcome in passed]
 
 
 def _by_variant(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
@@ -113,13 +113,13 @@ def _by_variant(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
     return list(groups.values())
 
 
-def _run(bench: Evaluator, group: Sequence[Candidate]) -> list[Outcome]:
+def _run(evaluator: Evaluator, group: Sequence[Candidate]) -> list[Outcome]:
     passed = []
-    with bench.reserved(group[0].variant):
-        for outcome in bench.evaluate(group):
+    with evaluator.reserved(group[0].variant):
+        for outcome in evaluator.evaluate(group):
             if not outcome.passed:
-                cause = f"for {bench.target}, {outcome.cause}"
-                raise bench.error(replace(outcome, cause=cause), "shipped candidate")
+                cause = f"for {evaluator.target}, {outcome.cause}"
+                raise evaluator.error(replace(outcome, cause=cause), "shipped candidate")
             passed.append(outcome)
     return passed
 
@@ -129,6 +129,6 @@ def _shipped_by_target(candidates: Candidates) -> dict[Target, dict[Candidate, S
     paths = objects_in(layout.objects(name), layout.dispatch(name) / Backend.REAL)
     objects = by_entry(candidates.builder.compiler, paths)
     found: defaultdict[Target, dict[Candidate, Shipping]] = defaultdict(dict)
-    for route in listed_as_shipped(candidates.op):
-        found[route.target][route.candidate] = Shipping(objects[route.entry], route.entry)
+    for entry in listed_as_shipped(candidates.op):
+        found[entry.target][entry.candidate] = Shipping(objects[entry.symbol], entry.symbol)
     return found

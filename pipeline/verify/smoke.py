@@ -57,7 +57,7 @@ def _run(trial: Trial, entry: Entry, most_steps: int) -> None:
             steps = 0
 
     device.configure(trial.sm, check_races=False)
-    device.glimpse(steps)
+    device.smoke_run(steps)
     arrays = {name: DeviceArray(device, dtype_of(trial, name), placements[name]) for name in placements}
     for name in memories.keys() & arrays.keys():
         arrays[name].upload(memories[name])

@@ -41,11 +41,11 @@ def measure_in_turns(trial: Trial, entries: Sequence[Entry]) -> list[Timing]:
 def compare(trial: Trial, entry: Entry, baseline: Baseline) -> None:
     """Holds its results against the default's."""
     with _distrusting_after_a_failure():
-        if not resident_inputs(trial).yardstick(baseline).disagreement(entry):
+        if not resident_inputs(trial).baseline_results(baseline).disagreement(entry):
             return
         # An earlier candidate may have damaged the inputs, so only new ones can convict this one.
         discard_resident_inputs()
-        if difference := resident_inputs(trial).yardstick(baseline).disagreement(entry):
+        if difference := resident_inputs(trial).baseline_results(baseline).disagreement(entry):
             raise Failure(Found.WRONG_RESULT, difference)
 
 

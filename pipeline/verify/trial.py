@@ -86,7 +86,7 @@ def for_reference(op: Op, workload: Workload, wide: dict[str, Any]) -> dict[str,
 
 
 def unchecked_case(reference: Reference, op: Op, variant: Variant, workload: Workload) -> Case:
-    """For a glimpse. What it expects has the results' shapes, and takes no memory."""
+    """For a smoke run. What it expects has the results' shapes, and takes no memory."""
     names = [name for result in op.schema.results for name in op.elements(result, workload)]
     shapes = {name: np.broadcast_to(0, inputs.shape(op, name, workload)) for name in names}
     return Case(inputs.arguments(reference, op, variant, workload), shapes)

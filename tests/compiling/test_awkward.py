@@ -1,4 +1,4 @@
-"""Generated kernel files either are refused a shared unit, or have the same PTX in it as alone.
+"""Generated kernel files either are refused a unity build, or have the same PTX in it as alone.
 
 KP_TEST_SEEDS=400 tries that many files.
 """

@@ -80,7 +80,7 @@ CASES = {
         DOUBLE,
         "would hide the global 'Traits'",
     ),
-    "qualified": ("", "__device__ int one() { return 1; }", "*out = ::one();", "does not compile in a shared unit"),
+    "qualified": ("", "__device__ int one() { return 1; }", "*out = ::one();", "does not compile in a unity build"),
     "operators": (
         "template <class T> __device__ T twice(T v) { return v + v; }",
         "__device__ float2 operator+(float2 a, float2) { return a; }",

@@ -18,9 +18,9 @@ def test_a_disabled_op_is_skipped_and_its_reason_shows_everywhere(project):
     assert "ERROR: compile:broken is disabled: waits for a fix" in project.fails("compile:broken")
 
     assert project.package().twice(np.float32([1])) == 2
-    for flavour in ("lib", "emulated"):
+    for backend in ("lib", "emulated"):
         with pytest.raises(RuntimeError, match="broken: the op is disabled: waits for a fix"):
-            project.package(flavour).broken(np.float32([1]))
+            project.package(backend).broken(np.float32([1]))
 
 
 def test_disabling_an_op_removes_what_it_built(project):

@@ -1,4 +1,4 @@
-"""Whatever changes a stage's key is an ingredient that `doit why` names."""
+"""Whatever changes a stage's key is a key input that `doit why` names."""
 
 from pathlib import Path
 
@@ -30,12 +30,12 @@ def listing(archs, stem="k", cicc="", ptxas=""):
     return "".join(f"#$ {line}\n" for line in lines)
 
 
-def ingredients(kind, archs=(90,), digests=None, recorded=None, site=None, **options):
+def key_inputs(kind, archs=(90,), digests=None, recorded=None, site=None, **options):
     """Of the last stage of a kind. Every file has the same digest, but for those in `digests`."""
     plan = dryrun.parse(listing(archs, **options), "/keep")
     stage = [stage for stage in plan.stages if stage.kind == kind][-1]
     every = dict.fromkeys(stage.reads, "same") | (digests or {})
-    return keys.ingredients(stage, plan, msgspec.structs.replace(SITE, **site or {}), every, recorded or {})
+    return keys.key_inputs(stage, plan, msgspec.structs.replace(SITE, **site or {}), every, recorded or {})
 
 
 def assert_named(old, new, cause):
@@ -64,35 +64,35 @@ CHANGES = {
 @pytest.mark.parametrize("cause", CHANGES)
 def test_a_change_gives_another_key_and_is_named(cause):
     kind, before, after = CHANGES[cause]
-    assert_named(ingredients(kind, **before), ingredients(kind, **after), cause)
+    assert_named(key_inputs(kind, **before), key_inputs(kind, **after), cause)
 
 
 @pytest.mark.parametrize("name", environment.HOST)
 def test_so_does_a_variable_of_the_host_compiler(monkeypatch, name):
     monkeypatch.delenv(name, raising=False)
-    old = ingredients(PREPROCESS)
+    old = key_inputs(PREPROCESS)
     monkeypatch.setenv(name, "")
-    assert_named(old, ingredients(PREPROCESS), f"the variable {name} added")
+    assert_named(old, key_inputs(PREPROCESS), f"the variable {name} added")
 
 
 @pytest.mark.parametrize("options", [LINES, {"cicc": "-g", "site": {"base": "/work"}}])
 def test_so_does_the_folder_where_it_is_recorded(monkeypatch, tmp_path, options):
-    old = ingredients(CICC, **options)
+    old = key_inputs(CICC, **options)
     monkeypatch.chdir(tmp_path)
     moved = options | {"site": options.get("site", {"folder": str(tmp_path)})}
-    assert_named(old, ingredients(CICC, **moved), "the folder in debug information changed")
+    assert_named(old, key_inputs(CICC, **moved), "the folder in debug information changed")
 
 
 @pytest.mark.parametrize("path", ["/keep/k0.cubin", "/keep/k1.cubin"])
 def test_two_files_from_stages_of_one_name_both_count(path):
-    old = ingredients(FATBINARY, (90, 90))
-    assert_named(old, ingredients(FATBINARY, (90, 90), {path: "other"}), "the .cubin file from ptxas sm_90")
+    old = key_inputs(FATBINARY, (90, 90))
+    assert_named(old, key_inputs(FATBINARY, (90, 90), {path: "other"}), "the .cubin file from ptxas sm_90")
 
 
 @pytest.mark.parametrize("kind", [CICC, PTXAS])
 def test_a_key_is_the_same_among_more_architectures(kind):
-    assert keys.key(ingredients(kind, (80, 86, 90))) == keys.key(ingredients(kind, (90,)))
+    assert keys.key(key_inputs(kind, (80, 86, 90))) == keys.key(key_inputs(kind, (90,)))
 
 
 def test_an_alias_never_lies_where_outputs_do():
-    assert keys.alias_key(ingredients(CICC)) != keys.key(ingredients(CICC))
+    assert keys.alias_key(key_inputs(CICC)) != keys.key(key_inputs(CICC))

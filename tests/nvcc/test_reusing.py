@@ -71,29 +71,29 @@ def test_seeded_edits_give_nvccs_object(bench, toolkit, tmp_path, monkeypatch):
         lookups = {(event.kind, event.outcome) for event in seen if isinstance(event, events.Lookup)}
         made[kind] += 1
         if ("cicc", "run") not in lookups:
-            reused[kind] += any(stage == "sketch" for stage, _ in lookups)
+            reused[kind] += any(stage == "device hash" for stage, _ in lookups)
             plain = bench.plain(*args, "-o", "out/k.o")
             assert (built.data, built.printed) == (plain.files["k.o"], plain.stderr), choices
-    print(f"edits {dict(made)}, of which a sketch spared the optimiser {dict(reused)}")
+    print(f"edits {dict(made)}, of which a hash spared the optimiser {dict(reused)}")
     assert reused.total() > 0
 
 
-def test_only_the_first_edit_sketches_the_old_source_too(bench):
-    assert "sketch" not in change(bench, "", "")
+def test_only_the_first_edit_hashes_the_old_source_too(bench):
+    assert "device hash" not in change(bench, "", "")
     first = change(bench, "inline int check", "inline int added() {\n  return 1;\n}\ninline int check")
-    assert (first["sketch"], first["cicc"], first["ptxas"]) == (2, 0, 0)
+    assert (first["device hash"], first["cicc"], first["ptxas"]) == (2, 0, 0)
     kernel = change(bench, "i < 24", "i < 25")
-    assert (kernel["sketch"], kernel["cicc"]) == (1, 1)
+    assert (kernel["device hash"], kernel["cicc"]) == (1, 1)
     host = change(bench, "return 1", "return 2")
-    assert (host["sketch"], host["cicc"]) == (1, 0)
+    assert (host["device hash"], host["cicc"]) == (1, 0)
 
 
 @pytest.mark.parametrize(("setting", "flags"), [("auto", []), ("off", []), ("always", ["-lineinfo"])])
-def test_no_sketch_is_made_where_it_cannot_win(bench, setting, flags):
+def test_no_hash_is_made_where_it_cannot_win(bench, setting, flags):
     bench.env = {"KP_REUSE_PTX": setting}
     change(bench, "", "", *flags)
     ran = change(bench, '"failed"', '"broke"', *flags)
-    assert (ran["sketch"], ran["cicc"]) == (0, 1)
+    assert (ran["device hash"], ran["cicc"]) == (0, 1)
 
 
 def test_turning_it_off_gives_nothing_that_it_made(bench):
@@ -146,11 +146,11 @@ def test_a_new_module_id_counts_only_where_it_shows(bench, linkage, runs):
 
 
 @pytest.mark.slow
-def test_a_file_that_is_mostly_optimised_is_sketched_unasked(bench):
+def test_a_file_that_is_mostly_optimised_is_hashed_unasked(bench):
     bench.env = {}
     args = ["-c", "k.cu", "-gencode=arch=compute_80,code=compute_80", *edits.FLAGS, "-o", "out/k.o"]
     header = (bench.root / "shared.h").read_text() + HEAVY
     for word in ("failed", "broke"):
         bench.write("shared.h", header.replace("failed", word))
         assert bench.launch(*args).status == 0
-    assert (bench.ran["sketch"], bench.ran["cicc"]) == (2, 0)
+    assert (bench.ran["device hash"], bench.ran["cicc"]) == (2, 0)

@@ -83,15 +83,15 @@ def test_what_was_left_out_gives_its_reason(demo):
         demo.later(np.float32([1]))
 
 
-@pytest.mark.parametrize("flavour", ["lib", "emulated"])
-def test_the_c_header_declares_what_it_did(project, run, flavour):
-    words = " ".join(declarations(project / f"build/{flavour}/demo/demo.h"))
+@pytest.mark.parametrize("backend", ["lib", "emulated"])
+def test_the_c_header_declares_what_it_did(project, run, backend):
+    words = " ".join(declarations(project / f"build/{backend}/demo/demo.h"))
     assert words.replace(NEW_DTYPE_CODES, "") == " ".join(declarations(SAVED / "package/demo.h"))
 
 
-@pytest.mark.parametrize("flavour", ["lib", "emulated"])
-def test_the_type_stubs_declare_what_they_did(project, run, flavour):
-    assert stubs(project / f"build/{flavour}/demo/__init__.pyi") == stubs(SAVED / "package/__init__.pyi.txt")
+@pytest.mark.parametrize("backend", ["lib", "emulated"])
+def test_the_type_stubs_declare_what_they_did(project, run, backend):
+    assert stubs(project / f"build/{backend}/demo/__init__.pyi") == stubs(SAVED / "package/__init__.pyi.txt")
 
 
 def test_the_packages_functions(demo):

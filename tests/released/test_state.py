@@ -19,7 +19,7 @@ def test_every_record_opens(old, monkeypatch):
     record = records["codegen:kept"]
     assert list(record.owned) == ["build/gen/kept"]
     assert list(record.outputs) == ["build/gen/kept/kept.h"]
-    assert record.ingredients["architecture"] == ["sm_80"]
+    assert record.key_inputs["architecture"] == ["sm_80"]
     assert record.seconds == pytest.approx(0.011, abs=0.001)
 
 

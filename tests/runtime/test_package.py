@@ -247,14 +247,14 @@ def test_the_real_package_loads_without_a_gpu_and_refuses_host_memory(built):
 
 
 @pytest.mark.parametrize(
-    ("flavour", "first", "second"),
+    ("backend", "first", "second"),
     [
         ("emulated", "0 6 ", "1 twice: out has shape [2], but must have shape [n] with n = 3"),
         ("lib", "1 0 twice: x must be on a CUDA device", "1 twice: x must be on a CUDA device"),
     ],
 )
-def test_a_c_program_links_against_the_header_and_the_library(built, tmp_path, flavour, first, second):
-    folder = built / "build" / flavour / "demo"
+def test_a_c_program_links_against_the_header_and_the_library(built, tmp_path, backend, first, second):
+    folder = built / "build" / backend / "demo"
     (tmp_path / "main.c").write_text(C_PROGRAM)
     flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", f"-I{folder}", f"-L{folder}", f"-Wl,-rpath,{folder}"]
     subprocess.run(["gcc", "main.c", *flags, "-ldemo"], cwd=tmp_path, check=True)

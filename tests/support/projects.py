@@ -164,10 +164,10 @@ dtype = {json.dumps(list(dtypes))}
         assert run.status != 0, run
         return run
 
-    def package(self, flavour="emulated", name="demo"):
+    def package(self, backend="emulated", name="demo"):
         """Only once for each project: a process can't load a library again."""
         unique = f"package_{len(sys.modules)}"
-        spec = importlib.util.spec_from_file_location(unique, self.root / "build" / flavour / name / "__init__.py")
+        spec = importlib.util.spec_from_file_location(unique, self.root / "build" / backend / name / "__init__.py")
         sys.modules[unique] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[unique])
         return sys.modules[unique]

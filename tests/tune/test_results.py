@@ -82,5 +82,5 @@ def test_hidden_files_are_no_tuning_files(tmp_path):
     [("tokens", {}, []), ("tokens", {"compiled_from": "edited"}, ["the kernel"]), ("", {}, ["perhaps the kernel"])],
 )
 def test_winners_are_stale_unless_their_digest_is_todays(recorded, now, changes):
-    conditions = tuned("float16", 32).conditions
-    assert replace(conditions, compiled_from=recorded).changes(replace(conditions, **now)) == changes
+    provenance = tuned("float16", 32).provenance
+    assert replace(provenance, compiled_from=recorded).changes(replace(provenance, **now)) == changes

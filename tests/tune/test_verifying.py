@@ -43,7 +43,7 @@ void Kernels::{name}(kp::Tensor<const float> x, kp::Tensor<float> out, cudaStrea
   kernel<<<(x.numel() + 63) / 64, 64, 0, stream>>>(x.data(), out.data(), x.numel());
 }}
 """
-# Each block waits for the one before it, which a glimpse skips.
+# Each block waits for the one before it, which a smoke run skips.
 IN_TURN = """
   static __device__ int turn;
   if (n > 1000 && threadIdx.x == 0) {

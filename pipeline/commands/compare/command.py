@@ -68,16 +68,16 @@ def _git(folder: Path, *words: str) -> str:
     return process.run(["git", *words], cwd=folder).removesuffix("\n")
 
 
-def write(workshop: BuildContext, words: Sequence[str], command_line: Mapping[str, str]) -> str:
+def write(context: BuildContext, words: Sequence[str], command_line: Mapping[str, str]) -> str:
     if len(words) != 1:
         raise PipelineError("name one git revision, as in: doit compare origin/main")
     (revision,) = words
     files.remove(layout.COMPARISON)
-    with workshop.scratch.folder() as folder:
+    with context.scratch.folder() as folder:
         exported = export_revision(revision, folder)
-        new = snapshot.take(workshop)
-        old = _inventory_in(exported.here, revision, _settings(workshop, command_line))
-        timed = list(_timed(workshop, old, new))
+        new = snapshot.take(context)
+        old = _snapshot_in(exported.here, revision, _settings(context, command_line))
+        timed = list(_timed(context, old, new))
     result = Comparison(
         revision=revision if revision.startswith(exported.commit) else f"{revision} ({exported.commit})",
         changes=comparison.changes(old.items, new.items),
@@ -88,41 +88,41 @@ def write(workshop: BuildContext, words: Sequence[str], command_line: Mapping[st
     return f"{comparison.as_text(result)}\nwrote {layout.COMPARISON}"
 
 
-def _settings(workshop: BuildContext, command_line: Mapping[str, str]) -> list[str]:
+def _settings(context: BuildContext, command_line: Mapping[str, str]) -> list[str]:
     """Ours, with paths that hold in another folder."""
-    cache = workshop.settings.cache
-    given = {**command_line, "cache_dir": cache.root.absolute(), "nvcc": Path(workshop.compiler.nvcc).absolute()}
+    cache = context.settings.cache
+    given = {**command_line, "cache_dir": cache.root.absolute(), "nvcc": Path(context.compiler.nvcc).absolute()}
     if cache.remote and "://" not in cache.remote:
         given["remote"] = Path(cache.remote).expanduser().absolute()
     return [f"{name}={value}" for name, value in given.items()]
 
 
-def _inventory_in(project: Path, revision: str, settings: Sequence[str]) -> Snapshot:
+def _snapshot_in(project: Path, revision: str, settings: Sequence[str]) -> Snapshot:
     if not (project / "dodo.py").exists():
         return Snapshot(items=[], runnables=[])  # the project is newer than the revision
     doit = [sys.executable, "-c", _DOIT.format(search_path=sys.path), "-n", str(jobs.current().count)]
     try:
-        process.run([*doit, *settings, "_inventory"], cwd=project, timeout=math.inf)
+        process.run([*doit, *settings, "_snapshot"], cwd=project, timeout=math.inf)
     except CommandError as error:
         # Not the command, whose settings may hold a password.
         raise PipelineError(f"{revision} does not build:\n{error.output.rstrip()}") from None
     return snapshot.read(project)
 
 
-def _timed(workshop: BuildContext, old: Snapshot, new: Snapshot) -> Iterator[Timed]:
+def _timed(context: BuildContext, old: Snapshot, new: Snapshot) -> Iterator[Timed]:
     """The calls that both trees take, with code that is not the very same."""
     earlier = {files.key(runnable.call): runnable for runnable in old.runnables}
     for now in new.runnables:
         before = earlier.get(files.key(now.call))
         if before and before.code != now.code:
-            yield _time_both(workshop, before, now)
+            yield _time_both(context, before, now)
 
 
-def _time_both(workshop: BuildContext, before: Runnable, now: Runnable) -> Timed:
+def _time_both(context: BuildContext, before: Runnable, now: Runnable) -> Timed:
     call = now.call
-    op = next(op for op in workshop.library.ops if op.name == call.op)
+    op = next(op for op in context.library.ops if op.name == call.op)
     gpu = next(device for device in chosen() if device.name == call.device)
-    runner = Runner(op, gpu, gpu.targets_for(op)[0], workshop.pools.runners(gpu))
+    runner = Runner(op, gpu, gpu.targets_for(op)[0], context.pools.runners(gpu))
     candidate = f"{label(call.variant)} {comparison.described_params(before.params, now.params)}".strip()
     try:
         old_timing, new_timing = runner.time_in_turns(call.variant, call.workload, [before.entry, now.entry])

@@ -25,7 +25,7 @@ from pipeline.unity import kernel_names, splitter
 from pipeline.verify.builds import Batches, Entry
 from pipeline.verify.profiles import Counted, prepare, profile_all
 
-FILE = layout.INVENTORY / "inventory.msgpack"
+FILE = layout.SNAPSHOT / "snapshot.msgpack"
 DEFAULT = "default"
 
 
@@ -67,8 +67,8 @@ class Snapshot(Struct, frozen=True):
     runnables: list[Runnable]
 
 
-def write(workshop: BuildContext) -> str:
-    files.write(FILE, files.pack(take(workshop)))
+def write(context: BuildContext) -> str:
+    files.write(FILE, files.pack(take(context)))
     return f"wrote {FILE}"
 
 
@@ -81,20 +81,20 @@ def read(project: Path) -> Snapshot:
     return Snapshot(found.items, runnables)
 
 
-def take(workshop: BuildContext) -> Snapshot:
+def take(context: BuildContext) -> Snapshot:
     """Ask once everything has been compiled. Nothing is tuned: the winners are those of the tuning files."""
-    files.remove(layout.INVENTORY)
-    ops = workshop.library.ops
+    files.remove(layout.SNAPSHOT)
+    ops = context.library.ops
     if ops:
-        prepare(workshop.builder)
-    parts = jobs.parallel(lambda op: _of_op(workshop.candidates(op)), ops)
+        prepare(context.builder)
+    parts = jobs.parallel(lambda op: _of_op(context.candidates(op)), ops)
     items = [item for part in parts for item in part.items]
-    return Snapshot([*items, *_plain_items(workshop)], [one for part in parts for one in part.runnables])
+    return Snapshot([*items, *_plain_items(context)], [one for part in parts for one in part.runnables])
 
 
-def _plain_items(workshop: BuildContext) -> Iterator[Item]:
-    for source in workshop.recipe.plain_objects().values():
-        reported = compile_log.decode(workshop.builder.compile_source(source).trail).kernels
+def _plain_items(context: BuildContext) -> Iterator[Item]:
+    for source in context.recipe.plain_objects().values():
+        reported = compile_log.decode(context.builder.compile_source(source).log).kernels
         kernels = [owned.kernel for owned in kernel_names.in_object(source.name, reported)]
         for target in dict.fromkeys(kernel.target for kernel in kernels):
             own = [kernel for kernel in kernels if kernel.target == target]
@@ -108,36 +108,36 @@ def _of_op(candidates: Candidates) -> Snapshot:
     kernels = _by_candidate(splitter.compile_all(candidates, candidates.defaults))
     for key, found in _by_candidate(splitter.compile_all(candidates, shipment.unbuilt(), WINNER_SUFFIX)).items():
         kernels.setdefault(key, []).extend(found)
-    profiles = profile_all(candidates.builder, op, listed(shipment.routes), layout.INVENTORY)
+    profiles = profile_all(candidates.builder, op, listed(shipment.entries), layout.SNAPSHOT)
     items: dict[Place, Item] = {}
-    for route in shipment.routes:
-        candidate, target = route.candidate, route.target
-        place = Place(op.name, label(candidate.variant), _role(route), str(target))
+    for entry in shipment.entries:
+        candidate, target = entry.candidate, entry.target
+        place = Place(op.name, label(candidate.variant), _role(entry), str(target))
         if place in items:  # a later default
-            place = replace(place, role=f"{DEFAULT} where {route.rule}" if route.rule.parts else f"last {DEFAULT}")
+            place = replace(place, role=f"{DEFAULT} where {entry.rule}" if entry.rule.parts else f"last {DEFAULT}")
         own = [kernel for kernel in kernels.get(candidate.id, ()) if kernel.target == str(target)]
         counted = profiles[candidate]
         is_for_another_target = isinstance(counted, Counted) and counted.target != target
         items[place] = Item(place, candidate.params, own, "" if is_for_another_target else counted)
     gpus = [device for device in chosen() if device.is_gpu and device.targets_for(op)]
-    runnables = [one for gpu in gpus for one in _runnables(candidates, shipment.routes, gpu)]
+    runnables = [one for gpu in gpus for one in _runnables(candidates, shipment.entries, gpu)]
     return Snapshot(list(items.values()), runnables)
 
 
-def _role(route: DispatchEntry) -> str:
-    return f"winner on {route.winner.device} with {route.winner.workload}" if route.winner else DEFAULT
+def _role(entry: DispatchEntry) -> str:
+    return f"winner on {entry.winner.device} with {entry.winner.workload}" if entry.winner else DEFAULT
 
 
 def _by_candidate(objects: Mapping[str, Built]) -> dict[str, list[Kernel]]:
     """By its id."""
     found: dict[str, list[Kernel]] = {}
     for name, built in objects.items():
-        for candidate_id, kernel in kernel_names.in_object(name, compile_log.decode(built.trail).kernels):
+        for candidate_id, kernel in kernel_names.in_object(name, compile_log.decode(built.log).kernels):
             found.setdefault(candidate_id, []).append(kernel)
     return found
 
 
-def _runnables(candidates: Candidates, routes: Sequence[DispatchEntry], gpu: Device) -> Iterator[Runnable]:
+def _runnables(candidates: Candidates, entries: Sequence[DispatchEntry], gpu: Device) -> Iterator[Runnable]:
     op = candidates.op
     (target,) = gpu.targets_for(op)
     interface = _interface(op)
@@ -146,8 +146,8 @@ def _runnables(candidates: Candidates, routes: Sequence[DispatchEntry], gpu: Dev
         for variant in op.variants
         for workload in op.calling(op.tuning.workloads, variant)
     ]
-    takers = [_taker(candidates, routes, call, target) for call in calls]
-    batches = Batches(candidates, target, gpu.flavour, layout.INVENTORY, workers=None)
+    takers = [_taker(candidates, entries, call, target) for call in calls]
+    batches = Batches(candidates, target, gpu.backend, layout.SNAPSHOT, workers=None)
     distinct = list(dict.fromkeys(takers))
     for first in range(0, len(distinct), batches.largest):
         batches.build(distinct[first : first + batches.largest])
@@ -163,12 +163,12 @@ def _interface(op: Op) -> str:
     return files.key(str(op.schema), parameters, op.shapes, op.dtypes, op.strided, op.aligned)
 
 
-def _taker(candidates: Candidates, routes: Sequence[DispatchEntry], call: Call, target: Target) -> Candidate:
+def _taker(candidates: Candidates, entries: Sequence[DispatchEntry], call: Call, target: Target) -> Candidate:
     """This GPU's winner for the workload, or else the default."""
     op = candidates.op
-    for route in routes:
-        winner = route.winner
+    for entry in entries:
+        winner = entry.winner
         is_recorded = winner and (winner.device, winner.workload.table) == (call.device, call.workload.table)
-        if is_recorded and route.candidate.variant == call.variant and route.rule.allows(op.values(call.workload)):
-            return route.candidate
+        if is_recorded and entry.candidate.variant == call.variant and entry.rule.allows(op.values(call.workload)):
+            return entry.candidate
     return space.default_serving(op, candidates.defaults_of(call.variant, target), call.workload)

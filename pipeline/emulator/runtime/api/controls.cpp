@@ -23,7 +23,7 @@ const char* verb_of_signal([[maybe_unused]] const void* context) {
 }
 
 // The tuner turns each <library+offset> into a file and a line.
-std::string interrupted_places() {
+std::string interrupted_locations() {
   constexpr int depth = 8;
   void* frames[depth];
   int count = backtrace(frames, depth);
@@ -47,7 +47,7 @@ void on_bad_address(int number, siginfo_t* info, void* context) {
   }
   mprotect(reinterpret_cast<void*>(region->start), region->size, PROT_READ | PROT_WRITE);
   record({Error::illegal_address, format("host code %s %s%s, which is device memory", verb_of_signal(context),
-                                         region->name.c_str(), interrupted_places().c_str())});
+                                         region->name.c_str(), interrupted_locations().c_str())});
 }
 
 }  // namespace
@@ -87,9 +87,9 @@ void kp_emulator_fill(uint8_t filler, int reader) {
 }
 
 // See `Options`.
-void kp_emulator_glimpse(int64_t steps) {
-  options.is_glimpse = true;
-  options.steps_of_glimpse = steps;
+void kp_emulator_smoke_run(int64_t steps) {
+  options.is_smoke_run = true;
+  options.steps_of_smoke_run = steps;
 }
 
 // Until the next kp_emulator_configure.

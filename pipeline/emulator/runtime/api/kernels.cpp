@@ -32,10 +32,10 @@ cudaError_t with_kernel(const void* host_function, Work work) try {
 }
 
 // What follows in the host's code would rest on results that were never computed, so this always ends the call.
-[[noreturn]] void glimpse(const Program& program, const Shape& shape, void** arguments, cudaError_t refusal) {
+[[noreturn]] void smoke_run(const Program& program, const Shape& shape, void** arguments, cudaError_t refusal) {
   if (refusal) throw Fault{Error(refusal), cudaGetErrorString(refusal)};
-  Launch(program, shape, arguments).glimpse();
-  fault(Error::unsupported, "the rest of a glimpse");
+  Launch(program, shape, arguments).smoke_run();
+  fault(Error::unsupported, "the rest of a smoke_run");
 }
 
 cudaError_t launch(const void* host_function, Shape shape, void** arguments) {
@@ -44,7 +44,7 @@ cudaError_t launch(const void* host_function, Shape shape, void** arguments) {
     const Program& program = program_of(kernel);
     if (kernel.cluster.volume()) shape.cluster = kernel.cluster;
     cudaError_t refusal = check_limits(program, shape);
-    if (options.is_glimpse) glimpse(program, shape, arguments, refusal);
+    if (options.is_smoke_run) smoke_run(program, shape, arguments, refusal);
     if (refusal) return refusal;
     Launch(program, shape, arguments).run();
     return cudaSuccess;

@@ -14,7 +14,7 @@ enum class Visibility { device_only, host_too };
 cudaError_t allocate_for(void** address, size_t bytes, const char* name, Visibility visibility) {
   DeviceLock lock = lock_device();
   Region* region = allocate(bytes, name);
-  if (!region && options.is_glimpse) return raise({Error::unsupported, "so large an allocation"});
+  if (!region && options.is_smoke_run) return raise({Error::unsupported, "so large an allocation"});
   if (!region) return refuse(cudaErrorMemoryAllocation, "out of memory");
   if (visibility == Visibility::host_too) region->mark_written(0, bytes);  // we don't see what host code writes
   if (visibility == Visibility::device_only && options.tuning) keep_host_out(*region);
@@ -39,10 +39,10 @@ char* overwritten(void* address, size_t bytes, const char* what) {
   return span.data;
 }
 
-// A glimpse's huge tensors must stay untouched pages.
+// A smoke run's huge tensors must stay untouched pages.
 bool is_worth_writing(size_t bytes) {
-  constexpr size_t most_bytes_of_glimpse = 64 << 20;
-  return !options.is_glimpse || bytes <= most_bytes_of_glimpse;
+  constexpr size_t most_bytes_of_smoke_run = 64 << 20;
+  return !options.is_smoke_run || bytes <= most_bytes_of_smoke_run;
 }
 
 template <class Work>

@@ -57,8 +57,8 @@ struct Options {
   int filled_reader = every_reader;  // an index into `unwritten_reads`; the others get NaN
   // For a workload that is too large to run. Memory is zeros until it is touched, and a call ends with the first and
   // the last block of its first launch, each of which may run so many instructions.
-  bool is_glimpse = false;
-  int64_t steps_of_glimpse = 0;
+  bool is_smoke_run = false;
+  int64_t steps_of_smoke_run = 0;
   bool is_counting = false;  // see machine/counts.h
 };
 

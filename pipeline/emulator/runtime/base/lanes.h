@@ -28,7 +28,7 @@ struct each {
 };
 
 // The bits above a register's own width mean nothing: whoever reads it cuts it to the instruction's type.
-struct Row {
+struct WarpRegister {
   uint64_t& operator[](int lane) { return values[lane]; }
   uint64_t operator[](int lane) const { return values[lane]; }
   void fill(uint64_t value) {
@@ -37,7 +37,7 @@ struct Row {
   alignas(16) uint64_t values[warp_size];
 };
 
-// An index into a warp's rows. Constants, addresses of variables and special registers have rows too.
+// An index into a warp's registers. Constants, addresses of variables and special registers are among them.
 using Register = uint32_t;
 
 inline uint64_t low_bits(uint64_t value, int count) { return value << (64 - count) >> (64 - count); }

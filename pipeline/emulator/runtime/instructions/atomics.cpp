@@ -48,7 +48,7 @@ const Operation operations[] = {{"add", add},       {"min", minimum},         {"
                                 {"dec", decrement}, {"and", bitwise_and},     {"or", bitwise_or}, {"xor", bitwise_xor},
                                 {"exch", exchange}, {"cas", compare_and_swap}};
 
-// On one value, on each of a vector, or on the two rows of a 128-bit one.
+// On one value, on each of a vector, or on the two halves of a 128-bit one.
 struct Atomic {
   explicit Atomic(Statement& statement) : semantics(statement), combine(take_combine(statement)) {
     if (!combine) statement.refuse();

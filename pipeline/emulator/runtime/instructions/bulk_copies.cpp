@@ -55,7 +55,7 @@ class Starter {
   void copy_range(const End& to, uint64_t to_address, const End& from, uint32_t bytes) {
     if (bytes % chunk_bytes) {
       fault(Error::illegal_instruction, "%s copies %u bytes in bulk%s, which is no multiple of 16",
-            warp_.thread(lane_).c_str(), bytes, warp_.place(lane_).c_str());
+            warp_.thread(lane_).c_str(), bytes, warp_.location(lane_).c_str());
     }
     if (!bytes) return;
     append(read(from.address.space, from.in(warp_, lane_), bytes, chunk_bytes), bytes);
@@ -105,7 +105,7 @@ class Starter {
     memcpy(&map, span.data, sizeof map);
     if (map.magic != TensorMap::valid || map.rank != tensor.corner.size()) {
       fault(Error::illegal_instruction, "%s uses what is no tensor map of %zu dimensions%s",
-            warp_.thread(lane_).c_str(), tensor.corner.size(), warp_.place(lane_).c_str());
+            warp_.thread(lane_).c_str(), tensor.corner.size(), warp_.location(lane_).c_str());
     }
     return map;
   }

@@ -102,9 +102,9 @@ Action compare_integers(const Comparison& comparison, Register result) {
   int unused_bits = register_bits - comparison.type.bits;
   uint64_t sign_flip = uint64_t(comparison.type.is_signed) << (register_bits - 1);
   return [=](Warp& warp, Lanes lanes) {
-    const Row& a = warp[comparison.a];
-    const Row& b = warp[comparison.b];
-    Row answers;
+    const WarpRegister& a = warp[comparison.a];
+    const WarpRegister& b = warp[comparison.b];
+    WarpRegister answers;
     for (int lane = 0; lane < warp_size; ++lane) {
       uint64_t left = (a[lane] << unused_bits) ^ sign_flip;
       uint64_t right = (b[lane] << unused_bits) ^ sign_flip;
@@ -162,10 +162,10 @@ Action decode_selp(Statement& statement) {
   Predicate choice = statement.predicate(3);
   if (choice.negated) std::swap(a, b);
   return [=](Warp& warp, Lanes lanes) {
-    const Row& if_true = warp[a];
-    const Row& if_false = warp[b];
-    const Row& choices = warp[choice.reg];
-    Row selected;
+    const WarpRegister& if_true = warp[a];
+    const WarpRegister& if_false = warp[b];
+    const WarpRegister& choices = warp[choice.reg];
+    WarpRegister selected;
     for (int lane = 0; lane < warp_size; ++lane) {
       uint64_t mask = -(choices[lane] & 1);  // the compiler would not vectorise a branch
       selected[lane] = (if_true[lane] & mask) | (if_false[lane] & ~mask);

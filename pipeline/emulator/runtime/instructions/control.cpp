@@ -25,7 +25,7 @@ Action decode_switch(Statement& statement) {
     for (int lane : each(lanes)) {
       uint32_t chosen = warp[index][lane];
       if (chosen >= targets.size()) {
-        fault(Error::illegal_instruction, "a switch has no case %u%s", chosen, warp.place(lane).c_str());
+        fault(Error::illegal_instruction, "a switch has no case %u%s", chosen, warp.location(lane).c_str());
       }
       warp.jump(only(lane), targets[chosen]);
     }
@@ -59,7 +59,7 @@ Action decode_call(Statement& statement) {
       const Routine* routine = warp.program.routine_of(address);
       if (!routine) {
         fault(Error::illegal_address, "%#lx is called%s, but is no function", address,
-              warp.place(first_of(lanes)).c_str());
+              warp.location(first_of(lanes)).c_str());
       }
       Lanes callers = 0;
       for (int lane : each(lanes)) callers |= warp[pointer][lane] == address ? only(lane) : 0;
@@ -81,7 +81,7 @@ Action decode_return(Statement& statement) {
 Action decode_trap(Statement&) {
   return [](Warp& warp, Lanes lanes) {
     int lane = first_of(lanes);
-    fault(Error::launch_failure, "__trap() was called by %s%s", warp.thread(lane).c_str(), warp.place(lane).c_str());
+    fault(Error::launch_failure, "__trap() was called by %s%s", warp.thread(lane).c_str(), warp.location(lane).c_str());
   };
 }
 

@@ -105,8 +105,8 @@ struct Conversion {
 Action resize_integer(Type to, Type from, Register result, Register source) {
   Type narrower = from.bits < to.bits ? from : to;
   return [=](Warp& warp, Lanes lanes) {
-    const Row& values = warp[source];
-    Row resized;
+    const WarpRegister& values = warp[source];
+    WarpRegister resized;
     for (int lane = 0; lane < warp_size; ++lane) resized[lane] = to.extended(narrower.extended(values[lane]));
     warp.set(result, lanes, resized);
   };

@@ -48,10 +48,12 @@ double minimum(double a, double b, double) { return isnan(a) || is_below(b, a) ?
 double maximum(double a, double b, double) { return isnan(a) || is_below(a, b) ? b : a; }
 
 using Compute = double(double a, double b, double c);
-using RowFunction = void(const Row& a, const Row& b, const Row& c, Row& __restrict result);
+using RegisterFunction = void(const WarpRegister& a, const WarpRegister& b, const WarpRegister& c,
+                              WarpRegister& __restrict result);
 
 template <Compute compute>
-void float_rows(const Row& a, const Row& b, const Row& c, Row& __restrict result) {
+void whole_warp_floats(const WarpRegister& a, const WarpRegister& b, const WarpRegister& c,
+                       WarpRegister& __restrict result) {
   for (int lane = 0; lane < warp_size; ++lane) {
     result[lane] = bits_of(float(compute(as_float(a[lane]), as_float(b[lane]), as_float(c[lane]))));
   }
@@ -60,15 +62,15 @@ void float_rows(const Row& a, const Row& b, const Row& c, Row& __restrict result
 struct Regular {
   std::string_view name;
   Compute* compute;
-  RowFunction* for_plain_floats = nullptr;  // the common ones have a loop of their own
+  RegisterFunction* for_plain_floats = nullptr;  // the common ones have a loop of their own
 };
 
 const Regular regular[] = {
-    {"add", add, float_rows<add>},
-    {"sub", subtract, float_rows<subtract>},
-    {"mul", multiply, float_rows<multiply>},
-    {"fma", fused, float_rows<fused_narrow>},
-    {"mad", fused, float_rows<fused_narrow>},
+    {"add", add, whole_warp_floats<add>},
+    {"sub", subtract, whole_warp_floats<subtract>},
+    {"mul", multiply, whole_warp_floats<multiply>},
+    {"fma", fused, whole_warp_floats<fused_narrow>},
+    {"mad", fused, whole_warp_floats<fused_narrow>},
     {"div", divide},
     {"min", minimum},
     {"max", maximum},
@@ -169,9 +171,9 @@ Action decode_regular(Statement& statement, const Regular& entry) {
   bool is_one_float = how.type.format == &float32 && how.type.count == 1;
   bool is_plain = is_one_float && rounds_to_nearest && !how.flushes && !how.saturates;
   if (!is_plain || !entry.for_plain_floats) return how;
-  return [=, for_rows = entry.for_plain_floats](Warp& warp, Lanes lanes) {
-    Row result;
-    for_rows(warp[how.a], warp[how.b], warp[how.c], result);
+  return [=, for_warp = entry.for_plain_floats](Warp& warp, Lanes lanes) {
+    WarpRegister result;
+    for_warp(warp[how.a], warp[how.b], warp[how.c], result);
     warp.set(how.result, lanes, result);
   };
 }

@@ -201,32 +201,34 @@ u64 permute_by(Values v) {
   return permute({v.type, v.a, v.b, choices[v.c % sizeof...(patterns)]});
 }
 
-using RowFunction = void(Type type, const Row& a, const Row& b, const Row& c, const Row& d, Row& __restrict result);
+using RegisterFunction = void(Type type, const WarpRegister& a, const WarpRegister& b, const WarpRegister& c,
+                              const WarpRegister& d, WarpRegister& __restrict result);
 
 template <Compute compute>
-void rows(Type type, const Row& a, const Row& b, const Row& c, const Row& d, Row& __restrict result) {
+void whole_warp(Type type, const WarpRegister& a, const WarpRegister& b, const WarpRegister& c, const WarpRegister& d,
+                WarpRegister& __restrict result) {
   for (int lane = 0; lane < warp_size; ++lane) result[lane] = compute({type, a[lane], b[lane], c[lane], d[lane]});
 }
 
 struct Regular {
   std::string_view name;
   Compute* compute;
-  RowFunction* for_rows = nullptr;  // the common ones have a loop of their own, which the compiler can vectorise
+  RegisterFunction* for_warp = nullptr;  // the common ones have a loop of their own, which the compiler can vectorise
 };
 
 const Regular regular[] = {
-    {"add", add, rows<add>},
-    {"sub", subtract, rows<subtract>},
-    {"mul.lo", multiply_low, rows<multiply_low>},
-    {"mad.lo", multiply_low, rows<multiply_low>},
-    {"mul.wide", multiply_wide, rows<multiply_wide>},
-    {"mad.wide", multiply_wide, rows<multiply_wide>},
-    {"and", bitwise_and, rows<bitwise_and>},
-    {"or", bitwise_or, rows<bitwise_or>},
-    {"xor", bitwise_xor, rows<bitwise_xor>},
-    {"not", bitwise_not, rows<bitwise_not>},
-    {"shl", shift_left, rows<shift_left>},
-    {"shr", shift_right, rows<shift_right>},
+    {"add", add, whole_warp<add>},
+    {"sub", subtract, whole_warp<subtract>},
+    {"mul.lo", multiply_low, whole_warp<multiply_low>},
+    {"mad.lo", multiply_low, whole_warp<multiply_low>},
+    {"mul.wide", multiply_wide, whole_warp<multiply_wide>},
+    {"mad.wide", multiply_wide, whole_warp<multiply_wide>},
+    {"and", bitwise_and, whole_warp<bitwise_and>},
+    {"or", bitwise_or, whole_warp<bitwise_or>},
+    {"xor", bitwise_xor, whole_warp<bitwise_xor>},
+    {"not", bitwise_not, whole_warp<bitwise_not>},
+    {"shl", shift_left, whole_warp<shift_left>},
+    {"shr", shift_right, whole_warp<shift_right>},
     {"add.sat", add_saturating},
     {"sub.sat", subtract_saturating},
     {"neg", negate},
@@ -303,10 +305,10 @@ Action decode_regular(Statement& statement, const Regular& entry) {
   statement.take_spelling();
   Type type = statement.type();
   Operands operands(statement);
-  if (entry.for_rows && type.count == 1) {
-    return [=, for_rows = entry.for_rows](Warp& warp, Lanes lanes) {
-      Row result;
-      for_rows(type, warp[operands.a], warp[operands.b], warp[operands.c], warp[operands.d], result);
+  if (entry.for_warp && type.count == 1) {
+    return [=, for_warp = entry.for_warp](Warp& warp, Lanes lanes) {
+      WarpRegister result;
+      for_warp(type, warp[operands.a], warp[operands.b], warp[operands.c], warp[operands.d], result);
       warp.set(operands.result, lanes, result);
     };
   }

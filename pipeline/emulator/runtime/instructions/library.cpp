@@ -113,7 +113,7 @@ void free_memory(const Call& call) {
   Region* region = find_region(address, 0);
   if (!region || region->start != address || region->name != heap_name) {
     fault(Error::illegal_address, "%s frees what malloc did not give%s", call.warp.thread(call.lane).c_str(),
-          call.warp.place(call.lane).c_str());
+          call.warp.location(call.lane).c_str());
   }
   release(region);
 }

@@ -18,7 +18,7 @@ struct Elements {
     if (named.size() > most_elements) statement.refuse();
     count = named.size();
     std::copy(named.begin(), named.end(), registers);
-    // A 128-bit register is two rows.
+    // A 128-bit register is two of ours.
     type = {std::min(written.width(), 64), written.is_signed && !written.format};
     bytes = count * type.bits / 8;
   }
@@ -47,7 +47,7 @@ struct Elements {
     return word;
   }
 
-  // Each row's unused upper bytes are overwritten by the next, so `data` needs room for one more.
+  // Each register's unused upper bytes are overwritten by the next, so `data` needs room for one more.
   void gather(const Warp& warp, int lane, char* data) const {
     for (int index = 0; index < count; ++index) {
       memcpy(data + index * type.bits / 8, &warp[registers[index]].values[lane], sizeof(uint64_t));
@@ -139,7 +139,7 @@ Action decode_load(Statement& statement) {
   return [=](Warp& warp, Lanes lanes) {
     Access access(warp, address.space, manner);
     access.count_as(pattern);
-    const Row& bases = warp[address.base];
+    const WarpRegister& bases = warp[address.base];
     for (int lane : each(lanes)) {
       Span span = access.locate(lane, address.in(bases, lane), elements.bytes, Effect::read);
       elements.load(warp, lane, access.read(lane, span));
@@ -182,7 +182,7 @@ Action decode_store(Statement& statement) {
     if (semantics.releases) fence(warp, lanes, semantics.scope);
     Access access(warp, address.space, semantics.is_strong ? Manner::strong : Manner::plain);
     access.count_as(pattern);
-    const Row& bases = warp[address.base];
+    const WarpRegister& bases = warp[address.base];
     for (int lane : each(lanes)) {
       char data[(most_elements + 1) * sizeof(uint64_t)];
       elements.gather(warp, lane, data);

@@ -107,7 +107,7 @@ class SparseLayout {
   int groups() const { return groups_; }
 
   // Which unit of its group a kept one is.
-  int place_of(const Row& metadata, int row, int group, int kept_unit) const {
+  int place_of(const WarpRegister& metadata, int row, int group, int kept_unit) const {
     // Four lanes share rows r and r + 8. If fewer can hold the digits of both, the selector picks them.
     constexpr int rows_per_lane = 2;
     int lanes_needed = rows_per_lane * groups_ / digits_per_lane;
@@ -167,7 +167,7 @@ Packed read_fragment(const Warp& warp, const std::vector<Register>& registers, R
   FragmentLayout layout(role, matrix);
   for (int index = 0; index < layout.count(); ++index) {
     char* start = &matrix.bytes[layout.start_of(index)];
-    const Row& values = warp[registers.at(index)];
+    const WarpRegister& values = warp[registers.at(index)];
     for (int lane = 0; lane < warp_size; ++lane) {
       copy_register(start + layout.offset_of(lane), &values.values[lane], layout.register_bytes());
     }
@@ -179,14 +179,14 @@ void write_fragment(Warp& warp, const std::vector<Register>& registers, Role rol
   FragmentLayout layout(role, matrix);
   for (size_t index = 0; index < registers.size(); ++index) {
     const char* start = &matrix.bytes[layout.start_of(index)];
-    Row& values = warp[registers[index]];
+    WarpRegister& values = warp[registers[index]];
     for (int lane = 0; lane < warp_size; ++lane) {
       copy_register(&values[lane], start + layout.offset_of(lane), layout.register_bytes());
     }
   }
 }
 
-Packed expand_sparse(const Packed& kept, const Row& metadata, int selector) {
+Packed expand_sparse(const Packed& kept, const WarpRegister& metadata, int selector) {
   SparseLayout layout(kept, selector);
   int unit_bytes = layout.unit_bytes();
   Packed dense(kept.type, kept.rows, kept.columns * sparsity);

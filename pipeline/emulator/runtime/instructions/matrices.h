@@ -54,7 +54,7 @@ void write_fragment(Warp& warp, const std::vector<Register>& registers, Role rol
 constexpr int sparsity = 2;  // a sparse A is given as one in so many of its elements
 
 // Sixteen rows of a sparse A, with their zeros put back.
-Packed expand_sparse(const Packed& kept, const Row& metadata, int selector);
+Packed expand_sparse(const Packed& kept, const WarpRegister& metadata, int selector);
 
 struct Multiplication {
   double sign = 1;

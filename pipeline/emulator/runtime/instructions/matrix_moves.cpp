@@ -18,14 +18,14 @@ struct Tile {
     return is_transposed ? rows[column][row] : rows[row][column];
   }
 
-  void to_register(Row& values, bool is_transposed) {
+  void to_register(WarpRegister& values, bool is_transposed) {
     for (int lane = 0; lane < warp_size; ++lane) {
       uint32_t upper_element = element(lane, upper, is_transposed);
       values[lane] = upper_element << element_bits | element(lane, lower, is_transposed);
     }
   }
 
-  void from_register(const Row& values, bool is_transposed) {
+  void from_register(const WarpRegister& values, bool is_transposed) {
     for (int lane = 0; lane < warp_size; ++lane) {
       element(lane, lower, is_transposed) = values[lane];
       element(lane, upper, is_transposed) = values[lane] >> element_bits;
@@ -44,7 +44,7 @@ Action decode_transfer(Statement& statement, bool is_load, bool is_transposed) {
   return [=](Warp& warp, Lanes) {
     Access access(warp, address.space, Manner::whole_warp);
     access.count_as(Pattern::by_lane);
-    Row bases = warp[address.base];  // a result may overwrite them
+    WarpRegister bases = warp[address.base];  // a result may overwrite them
     int lane = 0;
     for (Register reg : registers) {
       Tile tile;

@@ -70,7 +70,7 @@ void notice_unseen_phases(Warp& warp, int lane, Mbarrier& barrier) {
   warp.notice(Hazard::unseen_phase,
               format("an mbarrier has ended %d phases since anybody waited for it, as if it got too many arrivals. "
                      "%s waits for it%s, and may pass too early or never",
-                     ended, warp.thread(lane).c_str(), warp.place(lane).c_str()));
+                     ended, warp.thread(lane).c_str(), warp.location(lane).c_str()));
 }
 
 Action decode_wait(Statement& statement, Space space) {

@@ -85,7 +85,7 @@ Action decode_cvta(Statement& statement) {
   uint64_t window = window_of(source.space);
   source.bits = to_generic && space == Space::shared ? 32 : 64;
   return [=](Warp& warp, Lanes lanes) {
-    Row addresses;
+    WarpRegister addresses;
     for (int lane = 0; lane < warp_size; ++lane) {
       addresses[lane] = source.in(warp[source.base], lane) + (to_generic ? window : -window);
     }

@@ -96,7 +96,7 @@ void synchronize_group(Warp& warp) {
   for (int index = 0; index < warps_per_group; ++index) {
     Warp& member = member_of_group(warp, index);
     if (member.pc != warp.pc) {
-      fault(Error::illegal_instruction, "the warps of a warpgroup are at different wgmmas%s", warp.place(0).c_str());
+      fault(Error::illegal_instruction, "the warps of a warpgroup are at different wgmmas%s", warp.location(0).c_str());
     }
     view.add(shown(member, all_lanes));
   }
@@ -171,7 +171,7 @@ struct GroupProduct {
     if (!warp.background.has_fenced_products) {
       int lane = first_of(lanes);
       warp.notice(Hazard::fence, format("%s starts its first wgmma%s with no wgmma.fence before it",
-                                        warp.thread(lane).c_str(), warp.place(lane).c_str()));
+                                        warp.thread(lane).c_str(), warp.location(lane).c_str()));
     }
     Warpgroup& group = group_of(warp);
     warp.wait(lanes, "waits for its warpgroup");
@@ -212,7 +212,7 @@ void finish_products(Warp& warp, size_t count) {
     Product product = std::move(group.products[group.finished.size()]);
     for (Span span : product.borrowed) {
       take_back(span, Use::reading);
-      leave_stamp(span, Effect::read, warp.block, actor, product.pc);
+      record_epoch(span, Effect::read, warp.block, actor, product.pc);
     }
     group.finished.push_back(work_of(warp.block, actor));
   }

@@ -55,10 +55,10 @@ void copy_bytes(char* to, const void* from, size_t bytes) {
 
 [[gnu::cold]] std::string Access::describe(int lane, Span span, Effect effect) const {
   return format("%s %s %zu bytes at offset %td of %s%s", warp_.thread(lane).c_str(), verb_of(effect), span.bytes,
-                ptrdiff_t(span.offset()), span.region->name.c_str(), warp_.place(lane, pc_).c_str());
+                ptrdiff_t(span.offset()), span.region->name.c_str(), warp_.location(lane, pc_).c_str());
 }
 
-Stamp Access::stamp(int lane, const Region& region) const {
+Epoch Access::epoch(int lane, const Region& region) const {
   bool is_atomic = manner_ == Manner::strong || manner_ == Manner::observing;
   bool is_strong = is_atomic || (manner_ == Manner::volatile_data && !region.is_shared);
   return {now, uint64_t(warp_.index), uint64_t(lane), manner_ == Manner::whole_warp, is_strong, warp_.block.id, pc_};
@@ -84,9 +84,10 @@ Span Access::locate_in_stack(int lane, uint64_t address, size_t bytes, Effect ef
   bool is_misaligned = place.fit == Fit::inside;
   Hazard hazard = is_misaligned ? Hazard::alignment : Hazard::overrun;
   if (place.fit == Fit::outside || !findings.has(hazard)) {
-    std::string cause = format("%s: %s %s %zu bytes at offset %ld of a local array%s, which has %zu bytes",
-                               is_misaligned ? "misaligned access" : "out of bounds", warp_.thread(lane).c_str(),
-                               verb_of(effect), bytes, place.offset, warp_.place(lane, pc_).c_str(), place.array_bytes);
+    std::string cause =
+        format("%s: %s %s %zu bytes at offset %ld of a local array%s, which has %zu bytes",
+               is_misaligned ? "misaligned access" : "out of bounds", warp_.thread(lane).c_str(), verb_of(effect),
+               bytes, place.offset, warp_.location(lane, pc_).c_str(), place.array_bytes);
     if (place.fit == Fit::outside) throw Fault{Error::illegal_address, cause};
     warp_.notice(hazard, cause);
   }
@@ -98,11 +99,11 @@ Region& Access::find_shared(int lane, uint32_t address) {
   Region* region = owner ? owner->shared_near(address) : nullptr;
   if (!region) {
     fault(Error::illegal_address, "out of bounds: %s uses the shared address %#x%s", warp_.thread(lane).c_str(),
-          address, warp_.place(lane, pc_).c_str());
+          address, warp_.location(lane, pc_).c_str());
   }
   if (owner != &warp_.block && !owner->live_warps) {
     fault(Error::launch_failure, "%s uses %s of a block that has exited%s", warp_.thread(lane).c_str(),
-          region->name.c_str(), warp_.place(lane, pc_).c_str());
+          region->name.c_str(), warp_.location(lane, pc_).c_str());
   }
   return *region;
 }
@@ -112,7 +113,7 @@ Region& Access::find_global(int lane, uint64_t address, size_t bytes) {
   const char* what = "";
   if (is_host_memory(address)) what = options.tuning ? ", which is a host pointer" : ", which is in no tensor";
   fault(Error::illegal_address, "out of bounds: %s uses the address %#lx%s%s", warp_.thread(lane).c_str(), address,
-        warp_.place(lane, pc_).c_str(), what);
+        warp_.location(lane, pc_).c_str(), what);
 }
 
 [[gnu::cold]] Span Access::overrun(int lane, Region& region, uint64_t address, size_t bytes, Effect effect) {
@@ -164,15 +165,15 @@ Span Access::locate(int lane, uint64_t address, size_t bytes, Effect effect, siz
 }
 
 void Access::check_owner(int lane, Span span, Effect effect) {
-  size_t end = round_up(span.offset() + span.bytes, Loan::bytes) / Loan::bytes;
-  for (size_t index = span.offset() / Loan::bytes; index < end; ++index) {
-    const Loan& loan = span.region->loans[index];
-    bool meets_writer = loan.writers && (effect == Effect::read || manner_ != Manner::copying);
-    bool meets_reader = loan.readers && effect != Effect::read;
+  size_t end = round_up(span.offset() + span.bytes, AsyncOwner::bytes) / AsyncOwner::bytes;
+  for (size_t index = span.offset() / AsyncOwner::bytes; index < end; ++index) {
+    const AsyncOwner& owner = span.region->async_owners[index];
+    bool meets_writer = owner.writers && (effect == Effect::read || manner_ != Manner::copying);
+    bool meets_reader = owner.readers && effect != Effect::read;
     if (!meets_writer && !meets_reader) continue;
-    bool is_product = warp_.program.annotations[loan.pc].opcode == "wgmma";
+    bool is_product = warp_.program.annotations[owner.pc].opcode == "wgmma";
     fault(Error::missing_wait, "missing wait: %s, which %s%s still owns", describe(lane, span, effect).c_str(),
-          is_product ? "a wgmma" : "an asynchronous copy", warp_.program.place(loan.pc).c_str());
+          is_product ? "a wgmma" : "an asynchronous copy", warp_.program.location(owner.pc).c_str());
   }
 }
 
@@ -191,7 +192,7 @@ void Access::fill(int lane, Span span) {
 const char* Access::read(int lane, Span span) {
   Region* region = span.region;
   if (!region || region->read_only) return span.data;
-  if (region->open_loans) check_owner(lane, span, Effect::read);
+  if (region->owned_words) check_owner(lane, span, Effect::read);
   if (options.check_races) record_read(*this, lane, span);
   if (region->unwritten_bytes) fill(lane, span);
   return span.data;
@@ -199,7 +200,7 @@ const char* Access::read(int lane, Span span) {
 
 void Access::write(int lane, Span span, const void* value) {
   if (Region* region = span.region) {
-    if (region->open_loans) check_owner(lane, span, Effect::write);
+    if (region->owned_words) check_owner(lane, span, Effect::write);
     if (options.check_races) record_write(*this, lane, span, static_cast<const char*>(value));
     if (region->unwritten_bytes) region->mark_written(span.offset(), span.bytes);
     warp_.last_store[lane] = pc_;
@@ -211,7 +212,7 @@ void Access::write(int lane, Span span, const void* value) {
 void Access::check_update(int lane, Span span) {
   Region* region = span.region;
   if (!region) return;
-  if (region->open_loans) check_owner(lane, span, Effect::update);
+  if (region->owned_words) check_owner(lane, span, Effect::update);
   if (options.check_races) record_write(*this, lane, span, nullptr);
   if (region->unwritten_bytes) fill(lane, span);
   region->mark_written(span.offset(), span.bytes);
@@ -221,7 +222,7 @@ void Access::check_update(int lane, Span span) {
 void Access::check_start(int lane, Span span, Effect effect) {
   Region* region = span.region;
   if (!region || region->read_only) return;
-  if (region->open_loans) check_owner(lane, span, effect);
+  if (region->owned_words) check_owner(lane, span, effect);
   if (options.check_races) require_order(*this, lane, span, effect);
   if (effect == Effect::read && region->unwritten_bytes) fill(lane, span);
 }

@@ -41,14 +41,14 @@ class Access {
   void write(int lane, Span span, const void* value);
   // After this the caller changes the bytes itself.
   void check_update(int lane, Span span);
-  // For background work, which is checked when it starts, and leaves its stamps when it lands.
+  // For background work, which is checked when it starts, and leaves its epochs when it lands.
   void check_start(int lane, Span span, Effect effect);
 
   // As in "thread (0, 0, 0) reads 4 bytes at offset 8 of 'x' at k.cu:3".
   std::string describe(int lane, Span span, Effect effect) const;
 
   Warp& warp() const { return warp_; }
-  Stamp stamp(int lane, const Region& region) const;
+  Epoch epoch(int lane, const Region& region) const;
   Manner manner() const { return manner_; }
 
  private:

@@ -9,18 +9,18 @@
 namespace kp::emulator {
 namespace {
 
-void change_loans(Span span, Use use, int change, Pc pc) {
+void change_owners(Span span, Use use, int change, Pc pc) {
   if (!span.region || !span.region->is_shared) return;
   Region& region = *span.region;
-  if (region.loans.empty()) region.loans.resize(region.size / Loan::bytes + 1);
-  size_t end = round_up(span.offset() + span.bytes, Loan::bytes) / Loan::bytes;
-  for (size_t index = span.offset() / Loan::bytes; index < end; ++index) {
-    Loan& loan = region.loans[index];
-    uint16_t& count = use == Use::writing ? loan.writers : loan.readers;
+  if (region.async_owners.empty()) region.async_owners.resize(region.size / AsyncOwner::bytes + 1);
+  size_t end = round_up(span.offset() + span.bytes, AsyncOwner::bytes) / AsyncOwner::bytes;
+  for (size_t index = span.offset() / AsyncOwner::bytes; index < end; ++index) {
+    AsyncOwner& owner = region.async_owners[index];
+    uint16_t& count = use == Use::writing ? owner.writers : owner.readers;
     count += change;
-    if (change > 0) loan.pc = pc;
+    if (change > 0) owner.pc = pc;
   }
-  region.open_loans += change;
+  region.owned_words += change;
 }
 
 void reduce_into(Access& access, int lane, Span to, const char* data, const Reduction& reduction) {
@@ -79,8 +79,8 @@ void Background::clear() {
   owners.clear();
 }
 
-void lend(Span span, Use use, Pc pc) { change_loans(span, use, 1, pc); }
-void take_back(Span span, Use use) { change_loans(span, use, -1, 0); }
+void lend(Span span, Use use, Pc pc) { change_owners(span, use, 1, pc); }
+void take_back(Span span, Use use) { change_owners(span, use, -1, 0); }
 
 void land_small_copies(Warp& warp, int lane, uint64_t serial) {
   land_before(warp, lane, warp.background.small[lane], serial);
@@ -109,8 +109,8 @@ void check_accumulators(Warp& warp, Lanes lanes) {
   // Compilers copy accumulators freely, and ptxas takes those copies out again.
   if (annotation.opcode != "mov" && latest > background.finished_products) {
     int lane = first_of(lanes);
-    fault(Error::missing_wait, "missing wait: %s uses an accumulator%s, which a wgmma still owns", warp.thread(lane).c_str(),
-          warp.place(lane).c_str());
+    fault(Error::missing_wait, "missing wait: %s uses an accumulator%s, which a wgmma still owns",
+          warp.thread(lane).c_str(), warp.location(lane).c_str());
   }
   for (size_t index = 0; index < annotation.written; ++index) background.owners[annotation.registers[index]] = latest;
 }

@@ -8,7 +8,7 @@ namespace {
 
 std::string waiting_text(const Arrival& arrival) {
   int lane = first_of(arrival.lanes);
-  return arrival.warp->thread(lane) + " waits in __syncthreads" + arrival.warp->place(lane, arrival.pc);
+  return arrival.warp->thread(lane) + " waits in __syncthreads" + arrival.warp->location(lane, arrival.pc);
 }
 
 }  // namespace
@@ -19,7 +19,7 @@ void Barrier::reset() {
   view_ = {};
 }
 
-void Barrier::require_one_place(const Arrival& arrival) const {
+void Barrier::require_one_location(const Arrival& arrival) const {
   if (arrivals_.empty()) return;
   const Arrival& first = arrivals_.front();
   if (first.pc == arrival.pc || !first.is_syncthreads || !arrival.is_syncthreads) return;
@@ -29,7 +29,7 @@ void Barrier::require_one_place(const Arrival& arrival) const {
 
 void Barrier::arrive(const Arrival& arrival, int threads, Lanes votes) {
   Warp& warp = *arrival.warp;
-  require_one_place(arrival);
+  require_one_location(arrival);
   arrivals_.push_back(arrival);
   expected_threads_ = threads;
   voters_ += count_of(arrival.lanes);

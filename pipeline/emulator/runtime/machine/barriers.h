@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "../ptx/program.h"
-#include "knowledge.h"
+#include "vector_clock.h"
 
 namespace kp::emulator {
 
@@ -35,7 +35,7 @@ class Barrier {
   void reset();
 
  private:
-  void require_one_place(const Arrival& arrival) const;
+  void require_one_location(const Arrival& arrival) const;
   void look_for_skippers(Block& block) const;
   void order_memory(Block& block) const;
   int result_of(Tally tally) const;

@@ -77,8 +77,8 @@ constexpr char unit_separator = '\x1f';  // no path has one
         format("%d%c%s%c%lu %lu %lu %lu %lu %lu %lu %lu", launch, unit_separator,
                std::string(program.kernel->name).c_str(), unit_separator, own.instructions, own.lanes, own.bytes_read,
                own.bytes_written, own.sectors_fetched, own.sectors_needed, own.bank_conflicts, own.local_bytes);
-    for (const Place* place = program.annotations[pc].place; place; place = place->caller) {
-      line += format("%c%s:%lu", unit_separator, std::string(place->file).c_str(), place->line);
+    for (const SourceLocation* location = program.annotations[pc].location; location; location = location->caller) {
+      line += format("%c%s:%lu", unit_separator, std::string(location->file).c_str(), location->line);
     }
     lines.push_back(line);
   }

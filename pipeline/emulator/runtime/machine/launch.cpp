@@ -144,9 +144,9 @@ void Launch::run() {
   ++findings.launches;
 }
 
-void Launch::glimpse() {
+void Launch::smoke_run() {
   for (uint64_t cluster : std::set<uint64_t>{0, clusters().volume() - 1}) {
-    steps_left = options.steps_of_glimpse;
+    steps_left = options.steps_of_smoke_run;
     try {
       Scheduler(*this, cluster, cluster + 1).run();
     } catch (const Fault& found) {

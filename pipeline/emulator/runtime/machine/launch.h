@@ -18,8 +18,8 @@ struct Shape {
 
 // What the strong writes to one location have passed on.
 struct Release {
-  Knowledge for_device;
-  Knowledge for_block;
+  VectorClock for_device;
+  VectorClock for_block;
   uint32_t block = 0;
 };
 
@@ -34,7 +34,7 @@ struct Launch {
   // Throws a `Fault` that names the kernel.
   void run();
   // Runs the first and the last cluster, each as far as it gets alone. It throws only for a stray access.
-  void glimpse();
+  void smoke_run();
 
   Triple clusters() const;
   std::string thread_name(int thread) const;
@@ -44,7 +44,7 @@ struct Launch {
   void made_progress() { has_progressed = true; }
   void note_spin(bool on_global_memory) {
     ++spins;
-    if (options.is_glimpse && on_global_memory) steps_left = 0;  // it may be waiting for a block that was skipped
+    if (options.is_smoke_run && on_global_memory) steps_left = 0;  // it may be waiting for a block that was skipped
     may_wait_for_later_block |= on_global_memory;
   }
 

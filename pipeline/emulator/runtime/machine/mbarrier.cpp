@@ -9,14 +9,14 @@ namespace kp::emulator {
 namespace {
 
 constexpr size_t mbarrier_bytes = 8;
-constexpr int copy_engines = (1 << actor_bits) - first_copy_engine;  // as many as a stamp can tell apart
+constexpr int copy_engines = (1 << actor_bits) - first_copy_engine;  // as many as an epoch can tell apart
 
 Span locate_mbarrier(Access& access, int lane, uint64_t address) {
   Span location = access.locate(lane, address, mbarrier_bytes, Effect::update);
   if (location.region && location.region->is_shared) return location;
   const Warp& warp = access.warp();
   fault(Error::illegal_address, "%s uses an mbarrier outside shared memory%s", warp.thread(lane).c_str(),
-        warp.place(lane).c_str());
+        warp.location(lane).c_str());
 }
 
 }  // namespace
@@ -89,7 +89,7 @@ void Mbarrier::land(const Work& work) {
     take_back(to, Use::writing);
     memcpy(to.data, data, to.bytes);
     to.region->mark_written(to.offset(), to.bytes);
-    leave_stamp(to, Effect::write, *block_, actor_, copy.pc);
+    record_epoch(to, Effect::write, *block_, actor_, copy.pc);
     data += to.bytes;
   }
   gathering_.add(work_of(*block_, actor_));

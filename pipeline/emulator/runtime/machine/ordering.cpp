@@ -60,7 +60,7 @@ void synchronize_lanes(Warp& warp, Lanes lanes) {
 
 void fence(Warp& warp, Lanes lanes, Scope scope) {
   View fenced;
-  Knowledge& published = scope == Scope::device ? fenced.fenced_for_device : fenced.fenced_for_block;
+  VectorClock& published = scope == Scope::device ? fenced.fenced_for_device : fenced.fenced_for_block;
   published = shown(warp, lanes).seen;
   learn(warp, lanes, fenced);
 }

@@ -17,7 +17,7 @@ class Check {
         warp_(access.warp()),
         span_(span),
         effect_(effect),
-        own_(access.stamp(lane, *span.region)),
+        own_(access.epoch(lane, *span.region)),
         horizon_(std::max(warp_.launch.started_at, span.region->new_since)) {
     History& history = span.region->history;
     first = history.cell_at(span.offset(), span.bytes, span.region->size);
@@ -25,7 +25,7 @@ class Check {
     end = first + (span.bytes >> __builtin_ctzll(granule));
   }
 
-  bool follows(const Stamp& earlier) const {
+  bool follows(const Epoch& earlier) const {
     if (earlier.tick < horizon_) return true;
     if (earlier.block == own_.block) {
       if (earlier.tick < warp_.block.synchronized_at) return true;
@@ -36,25 +36,25 @@ class Check {
     return warp_.has_views && warp_.views[own_.lane].seen.covers(earlier);
   }
 
-  void require(const Stamp& earlier, Effect earlier_effect) const {
+  void require(const Epoch& earlier, Effect earlier_effect) const {
     if (!follows(earlier) && !(earlier.is_strong && own_.is_strong)) report(earlier, earlier_effect);
   }
 
   // Of two readers that are not ordered before us, the one from further away is likelier to matter.
-  Distance distance(const Stamp& earlier) const {
+  Distance distance(const Epoch& earlier) const {
     if (follows(earlier)) return Distance::ordered;
     if (earlier.block != own_.block) return Distance::other_block;
     return earlier.actor == own_.actor ? Distance::own_warp : Distance::own_block;
   }
 
-  const Stamp& own() const { return own_; }
+  const Epoch& own() const { return own_; }
 
   Cell* first;
   Cell* end;
   size_t granule;
 
  private:
-  [[gnu::cold]] [[gnu::noinline]] void report(const Stamp& earlier, Effect earlier_effect) const {
+  [[gnu::cold]] [[gnu::noinline]] void report(const Epoch& earlier, Effect earlier_effect) const {
     // Whoever resets a flag or a counter has seen its last change, though no fence came after that.
     if (earlier.is_strong && has_released(warp_.launch, span_.data)) return;
     bool is_own_warp = earlier.block == own_.block && earlier.actor == own_.actor;
@@ -65,18 +65,18 @@ class Check {
     if (!findings.has(hazard)) warp_.notice(hazard, describe(earlier, earlier_effect, only_met));
   }
 
-  std::string author_of(const Stamp& stamp) const {
-    if (stamp.actor >= first_copy_engine) return "an asynchronous copy";
-    if (stamp.actor >= first_tensor_core) return "a wgmma";
-    return warp_.launch.thread_name(stamp.actor * warp_size + stamp.lane);
+  std::string author_of(const Epoch& epoch) const {
+    if (epoch.actor >= first_copy_engine) return "an asynchronous copy";
+    if (epoch.actor >= first_tensor_core) return "a wgmma";
+    return warp_.launch.thread_name(epoch.actor * warp_size + epoch.lane);
   }
 
-  std::string describe(const Stamp& earlier, Effect earlier_effect, bool only_met) const {
+  std::string describe(const Epoch& earlier, Effect earlier_effect, bool only_met) const {
     bool is_own_block = earlier.block == own_.block;
     std::string text = "race: " + access_.describe(own_.lane, span_, effect_) + ", which " + author_of(earlier);
     if (!is_own_block) text += " of another block";
     text += earlier_effect == Effect::read ? " read" : " wrote";
-    text += warp_.program.place(earlier.pc);
+    text += warp_.program.location(earlier.pc);
     if (only_met) return text + " with only a shuffle or a vote between them, which orders no memory. Add __syncwarp()";
     return is_own_block ? text + " with no barrier between them" : text;
   }
@@ -85,7 +85,7 @@ class Check {
   const Warp& warp_;
   Span span_;
   Effect effect_;
-  Stamp own_;
+  Epoch own_;
   Tick horizon_;
 };
 
@@ -104,7 +104,7 @@ void record_read(const Access& access, int lane, Span span) {
 
 void record_write(const Access& access, int lane, Span span, const char* value) {
   Check check(access, lane, span, value ? Effect::write : Effect::update);
-  const Stamp& own = check.own();
+  const Epoch& own = check.own();
   size_t offset = 0;
   for (Cell* cell = check.first; cell < check.end; ++cell, offset += check.granule) {
     bool follows_write = check.follows(cell->write);
@@ -129,22 +129,22 @@ void require_order(const Access& access, int lane, Span span, Effect effect) {
   }
 }
 
-void leave_stamp(Span span, Effect effect, const Block& block, int actor, Pc pc) {
+void record_epoch(Span span, Effect effect, const Block& block, int actor, Pc pc) {
   if (!options.check_races) return;
   History& history = span.region->history;
   Cell* cell = history.cell_at(span.offset(), span.bytes, span.region->size);
-  Stamp stamp = {};
-  stamp.tick = now;
-  stamp.actor = actor;
-  stamp.block = block.id;
-  stamp.pc = pc;
+  Epoch epoch = {};
+  epoch.tick = now;
+  epoch.actor = actor;
+  epoch.block = block.id;
+  epoch.pc = pc;
   for (size_t offset = 0; offset < span.bytes; offset += history.granule(), ++cell) {
     if (effect != Effect::read) {
-      *cell = {stamp};
+      *cell = {epoch};
       continue;
     }
-    if (cell->read.actor != stamp.actor) cell->other_read = cell->read;
-    cell->read = stamp;
+    if (cell->read.actor != epoch.actor) cell->other_read = cell->read;
+    cell->read = epoch;
   }
 }
 

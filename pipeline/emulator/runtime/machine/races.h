@@ -12,6 +12,6 @@ void record_write(const Access& access, int lane, Span span, const char* value);
 
 // For background work: when it starts, and when it lands.
 void require_order(const Access& access, int lane, Span span, Effect effect);
-void leave_stamp(Span span, Effect effect, const Block& block, int actor, Pc pc);
+void record_epoch(Span span, Effect effect, const Block& block, int actor, Pc pc);
 
 }  // namespace kp::emulator

@@ -15,9 +15,9 @@ namespace {
 
 constexpr size_t usual_margin = 16 << 20;
 // An index that has overflowed 32 bits lands this far before a tensor of doubles.
-constexpr size_t margin_of_glimpse = size_t(1) << 34;
+constexpr size_t margin_of_smoke_run = size_t(1) << 34;
 constexpr size_t largest_allocation = size_t(1) << 36;
-constexpr size_t largest_of_glimpse = size_t(1) << 40;
+constexpr size_t largest_of_smoke_run = size_t(1) << 40;
 
 // By the end of the margin after each. Never destroyed, since other libraries free memory while the process exits.
 std::map<uint64_t, Region*>& allocations() {
@@ -33,8 +33,8 @@ char* map_pages(size_t bytes, int protection) {
 }
 
 Region* allocate_zeros(size_t bytes, const std::string& name) {
-  size_t margin = options.is_glimpse ? margin_of_glimpse : usual_margin;
-  char* mapping = bytes <= (options.is_glimpse ? largest_of_glimpse : largest_allocation)
+  size_t margin = options.is_smoke_run ? margin_of_smoke_run : usual_margin;
+  char* mapping = bytes <= (options.is_smoke_run ? largest_of_smoke_run : largest_allocation)
                       ? map_pages(bytes + 2 * margin, PROT_NONE)
                       : nullptr;
   if (!mapping || mprotect(mapping + margin, bytes, PROT_READ | PROT_WRITE)) return nullptr;
@@ -68,8 +68,8 @@ void History::refine(size_t multiple, size_t region_bytes) {
 void Region::forget_contents() {
   memset(data, nan_byte, size);
   new_since = ++now;
-  if (open_loans) loans.clear();
-  open_loans = 0;
+  if (owned_words) async_owners.clear();
+  owned_words = 0;
   if (!options.tuning) return;
   unwritten.assign(size, 1);
   unwritten_bytes = size;
@@ -84,7 +84,7 @@ void Region::mark_written(size_t offset, size_t bytes) {
 
 Region* allocate(size_t bytes, const std::string& name) {
   Region* region = allocate_zeros(bytes, name);
-  if (region && !options.is_glimpse) region->forget_contents();
+  if (region && !options.is_smoke_run) region->forget_contents();
   return region;
 }
 
@@ -107,7 +107,7 @@ void keep_host_out(Region& region) {
   if (uint64_t(region.data) != region.start) return;
   char* elsewhere = map_pages(region.size, PROT_READ | PROT_WRITE);
   if (!elsewhere) return;
-  if (!options.is_glimpse) memcpy(elsewhere, region.data, region.size);
+  if (!options.is_smoke_run) memcpy(elsewhere, region.data, region.size);
   madvise(region.data, region.size, MADV_DONTNEED);
   mprotect(region.data, region.size, PROT_NONE);
   region.data = elsewhere;

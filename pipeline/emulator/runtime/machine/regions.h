@@ -4,15 +4,15 @@
 #include <string>
 #include <vector>
 
-#include "knowledge.h"
+#include "vector_clock.h"
 
 namespace kp::emulator {
 
 // The history of a few bytes. Two readers will do: the latest, and one that it is not ordered after.
 struct Cell {
-  Stamp write;
-  Stamp read;
-  Stamp other_read;
+  Epoch write;
+  Epoch read;
+  Epoch other_read;
 };
 
 // A cell for each granule. Granules start large, and are split when a smaller access comes.
@@ -36,7 +36,7 @@ class History {
 };
 
 // The asynchronous work that owns a word of shared memory.
-struct Loan {
+struct AsyncOwner {
   static constexpr size_t bytes = 4;
   uint16_t writers = 0;
   uint16_t readers = 0;
@@ -65,8 +65,8 @@ struct Region {
   History history;
   std::vector<uint8_t> unwritten;  // 1 for each such byte
   size_t unwritten_bytes = 0;
-  std::vector<Loan> loans;
-  size_t open_loans = 0;
+  std::vector<AsyncOwner> async_owners;
+  size_t owned_words = 0;
 };
 
 // Some bytes of a region, or with no region those of a thread's own.

@@ -23,7 +23,7 @@ void push_frame(Warp& warp, int lane, Frame frame) {
   size_t end = frame.base + std::max<size_t>(routine.frame_bytes, 1);
   if (end > largest_stack) {
     fault(Error::illegal_address, "the stack of %s overflows%s", warp.thread(lane).c_str(),
-          warp.program.place(warp.pc).c_str());
+          warp.program.location(warp.pc).c_str());
   }
   stack.bytes.resize(end, nan_byte);
   for (const Preset& local : routine.locals) warp[local.target][lane] = stack_start + frame.base + local.value;

@@ -19,12 +19,13 @@ Warp::Warp(Block& block, int index)
       block(block),
       program(launch.program),
       index(index),
-      rows_(new Row[program.register_count]()) {
-  for (const Preset& constant : program.constants) rows_[constant.target].fill(constant.value);
+      registers_(new WarpRegister[program.register_count]()) {
+  for (const Preset& constant : program.constants) registers_[constant.target].fill(constant.value);
   for (const Preset& parameter : program.parameters) {
-    rows_[parameter.target].fill(launch.parameters->start + parameter.value);
+    registers_[parameter.target].fill(launch.parameters->start + parameter.value);
   }
-  for (const SharedArray& array : program.shared_arrays) rows_[array.address].fill(block.shared_address(array.offset));
+  for (const SharedArray& array : program.shared_arrays)
+    registers_[array.address].fill(block.shared_address(array.offset));
 }
 
 Lanes Warp::launched() const {
@@ -42,25 +43,25 @@ void Warp::start() {
   if (std::exchange(has_views, false)) std::fill_n(views, warp_size, View());
   background.clear();
   for (const Special& special : program.specials) {
-    for (int lane : each(live)) rows_[special.target][lane] = special.value(*this, lane, special.axis);
+    for (int lane : each(live)) registers_[special.target][lane] = special.value(*this, lane, special.axis);
   }
   enter_kernel(*this);
 }
 
-void Warp::set(Register reg, Lanes lanes, const Row& values) {
-  Row& row = rows_[reg];
+void Warp::set(Register reg, Lanes lanes, const WarpRegister& values) {
+  WarpRegister& held = registers_[reg];
   if (lanes == all_lanes) {
-    row = values;
+    held = values;
     return;
   }
-  for (int lane : each(lanes)) row[lane] = values[lane];
+  for (int lane : each(lanes)) held[lane] = values[lane];
 }
 
 Lanes Warp::where(Register predicate, bool negated) const {
-  const Row& row = rows_[predicate];
+  const WarpRegister& held = registers_[predicate];
   Lanes lanes = 0;
 #pragma GCC unroll 32
-  for (int lane = 0; lane < warp_size; ++lane) lanes |= Lanes(row[lane] & 1) << lane;
+  for (int lane = 0; lane < warp_size; ++lane) lanes |= Lanes(held[lane] & 1) << lane;
   return negated ? ~lanes : lanes;
 }
 
@@ -168,7 +169,7 @@ void Warp::spin(Lanes lanes, Span location) {
 }
 
 void Warp::meet(const Instruction& instruction, Lanes lanes) {
-  const Row& members = rows_[instruction.members];
+  const WarpRegister& members = registers_[instruction.members];
   Lanes first_mask = members[first_of(lanes)];
   bool all_agree = true;
   if (instruction.members != all_ones_register) {
@@ -176,17 +177,17 @@ void Warp::meet(const Instruction& instruction, Lanes lanes) {
       all_agree &= Lanes(members[lane]) == first_mask;
       if (includes(members[lane], lane)) continue;
       fault(Error::illegal_instruction, "%s is not in the mask that it passes%s", thread(lane).c_str(),
-            place(lane).c_str());
+            location(lane).c_str());
     }
   }
   if (instruction.meeting == Meeting::whole_warp && live != all_lanes) {
     int lane = first_of(lanes);
     fault(Error::illegal_instruction, "%s needs all 32 threads of a warp, but that of %s has %d left%s",
           std::string(program.annotations[pc].opcode).c_str(), thread(lane).c_str(), count_of(live),
-          place(lane).c_str());
+          location(lane).c_str());
   }
   if (instruction.offered != zero_register) {
-    for (int lane : each(lanes)) offers[lane] = rows_[instruction.offered][lane];
+    for (int lane : each(lanes)) offers[lane] = registers_[instruction.offered][lane];
   } else if (instruction.meeting == Meeting::members) {
     for (int lane : each(lanes)) offers[lane] = 0;
   }
@@ -249,11 +250,11 @@ void Warp::hold_meeting(Lanes lanes) {
 
 std::string Warp::thread(int lane) const { return launch.thread_name(index * warp_size + lane); }
 
-std::string Warp::place(int lane, Pc at) const {
-  std::string text = program.place(at);
+std::string Warp::location(int lane, Pc at) const {
+  std::string text = program.location(at);
   const std::vector<Frame>& frames = stacks[lane].frames;
   for (size_t depth = frames.size(); depth > 1; --depth) {
-    std::string call = program.place(frames[depth - 1].return_to - 1);
+    std::string call = program.location(frames[depth - 1].return_to - 1);
     if (starts_with(text, " at /")) text.clear();  // a library's line
     if (!text.empty() && !call.empty()) call.replace(0, strlen(" at"), ", called from");
     text += call;
@@ -262,13 +263,13 @@ std::string Warp::place(int lane, Pc at) const {
 }
 
 std::string Warp::doing(int lane) const {
-  if (includes(waiting_, lane)) return reasons_[lane] + place(lane, pcs_[lane] - 1);
+  if (includes(waiting_, lane)) return reasons_[lane] + location(lane, pcs_[lane] - 1);
   if (includes(meeting_, lane)) {
     bool is_barrier = program.instructions[pcs_[lane]].meeting == Meeting::barrier;
-    return (is_barrier ? "waits at a barrier" : "waits for its warp") + place(lane, pcs_[lane]);
+    return (is_barrier ? "waits at a barrier" : "waits for its warp") + location(lane, pcs_[lane]);
   }
-  if (includes(spin_.lanes, lane)) return block.describe_spin(spin_.location) + place(lane, spin_.pc);
-  return "is in a loop" + place(lane, pcs_[lane]);
+  if (includes(spin_.lanes, lane)) return block.describe_spin(spin_.location) + location(lane, spin_.pc);
+  return "is in a loop" + location(lane, pcs_[lane]);
 }
 
 void Warp::notice(Hazard hazard, const std::string& message) const {

@@ -8,7 +8,7 @@
 #include "../base/findings.h"
 #include "../ptx/program.h"
 #include "background.h"
-#include "knowledge.h"
+#include "vector_clock.h"
 #include "stack.h"
 
 namespace kp::emulator {
@@ -27,9 +27,9 @@ class Warp {
   bool take_turn();
 
   Lanes launched() const;
-  Row& operator[](Register reg) { return rows_[reg]; }
-  const Row& operator[](Register reg) const { return rows_[reg]; }
-  void set(Register reg, Lanes lanes, const Row& values);
+  WarpRegister& operator[](Register reg) { return registers_[reg]; }
+  const WarpRegister& operator[](Register reg) const { return registers_[reg]; }
+  void set(Register reg, Lanes lanes, const WarpRegister& values);
   Lanes where(Register predicate, bool negated = false) const;
 
   // For instructions that decide what a lane does next.
@@ -45,8 +45,8 @@ class Warp {
 
   // For messages.
   std::string thread(int lane) const;
-  std::string place(int lane) const { return place(lane, pc); }
-  std::string place(int lane, Pc at) const;
+  std::string location(int lane) const { return location(lane, pc); }
+  std::string location(int lane, Pc at) const;
   std::string doing(int lane) const;  // for a lane that waits or spins
   void notice(Hazard hazard, const std::string& message) const;
 
@@ -60,7 +60,7 @@ class Warp {
   // While the instructions of a meeting run.
   Lanes partners = 0;
   bool is_last_of_meeting = false;  // partners may be at different instructions
-  Row offers;
+  WarpRegister offers;
 
   // See ordering.h.
   View views[warp_size];
@@ -91,7 +91,7 @@ class Warp {
   void hold_meeting(Lanes lanes);
   Lanes at(Lanes lanes, Pc where) const;
 
-  std::unique_ptr<Row[]> rows_;
+  std::unique_ptr<WarpRegister[]> registers_;
   Pc pcs_[warp_size];  // of lanes outside `group_`
   Lanes group_ = 0;    // those that are running
   Pc next_ = 0;

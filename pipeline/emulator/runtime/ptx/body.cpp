@@ -36,7 +36,7 @@ class BodyReader {
     if (tokens_.take("{")) return scopes_.open();
     if (tokens_.take("}")) return scopes_.close();
     if (tokens_.take(";")) return;
-    if (tokens_.take(".loc")) return read_place();
+    if (tokens_.take(".loc")) return read_location();
     if (tokens_.take(".reg")) return read_registers();
     if (tokens_.take(".local")) return read_variables(Space::local);
     if (tokens_.take(".param")) return read_variables(Space::parameter);
@@ -67,7 +67,7 @@ class BodyReader {
     statement_scopes_.push_back(scopes_.current());
     Statement& statement = body_.statements.emplace_back();
     statement.opcode = statement.mnemonic = opcode;
-    statement.place = place_;
+    statement.location = location_;
     statement.program = &program_;
     statement.routine = body_.routine;
     statement.carry = carry_;
@@ -171,21 +171,21 @@ class BodyReader {
   }
 
   // `inlined_at` gives only a position. The last .loc at that position says where that was inlined in turn.
-  void read_place() {
+  void read_location() {
     Position position = read_position();
-    const Place* caller = nullptr;
+    const SourceLocation* caller = nullptr;
     if (tokens_.take(",")) {
       while (tokens_.next() != "inlined_at") continue;
       Position call = read_position();
-      caller = places_.count(call) ? places_[call] : new_place(call, nullptr);
+      caller = locations_.count(call) ? locations_[call] : new_location(call, nullptr);
     }
-    place_ = new_place(position, caller);
+    location_ = new_location(position, caller);
   }
 
-  const Place* new_place(Position position, const Place* caller) {
+  const SourceLocation* new_location(Position position, const SourceLocation* caller) {
     auto [file, line, column] = position;
-    program_.places.push_back({module_.files[file], line, caller});
-    return places_[position] = &program_.places.back();
+    program_.locations.push_back({module_.files[file], line, caller});
+    return locations_[position] = &program_.locations.back();
   }
 
   void resolve_labels(Statement& statement, size_t scope) {
@@ -226,8 +226,8 @@ class BodyReader {
   Body body_;
   Register carry_;
   std::vector<size_t> statement_scopes_;
-  const Place* place_ = nullptr;
-  std::map<Position, const Place*> places_;
+  const SourceLocation* location_ = nullptr;
+  std::map<Position, const SourceLocation*> locations_;
 };
 
 }  // namespace

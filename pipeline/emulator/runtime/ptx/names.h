@@ -30,7 +30,7 @@ class Scopes {
   struct Scope {
     size_t parent;
     std::map<std::string_view, Item> items;
-    std::map<std::string_view, Type> numbered;  // registers, which get a row when they are first named
+    std::map<std::string_view, Type> numbered;  // registers, which get an index when they are first named
     std::map<std::string_view, std::vector<Item>> labels;
   };
 

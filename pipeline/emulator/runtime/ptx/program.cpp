@@ -12,7 +12,7 @@ namespace {
 
 Action refusal(const std::string& what) {
   return [what](Warp& warp, Lanes lanes) {
-    fault(Error::unsupported, "%s%s", what.c_str(), warp.place(first_of(lanes)).c_str());
+    fault(Error::unsupported, "%s%s", what.c_str(), warp.location(first_of(lanes)).c_str());
   };
 }
 
@@ -35,7 +35,7 @@ Instruction decode_statement(Statement& statement) {
 Annotation annotate(const Statement& statement) {
   Annotation annotation;
   annotation.opcode = statement.opcode;
-  annotation.place = statement.place;
+  annotation.location = statement.location;
   for (const Operand& operand : statement.operands) {
     for (const Item& item : operand.items) {
       if (item.kind == Item::in_register) annotation.registers.push_back(item.reg);
@@ -56,7 +56,7 @@ void read_with_callees(Program& program, const Function& function, std::vector<B
   bodies.push_back(std::move(body));
 }
 
-bool is_projects_own(const Place& place) { return !starts_with(place.file, "/") && place.line > 0; }
+bool is_projects_own(const SourceLocation& location) { return !starts_with(location.file, "/") && location.line > 0; }
 
 }  // namespace
 
@@ -90,13 +90,14 @@ bool Program::leads_to(Pc from, Pc to) const {
   return false;
 }
 
-std::string Program::place(Pc pc) const {
+std::string Program::location(Pc pc) const {
   std::string text;
-  for (const Place* place = annotations[pc].place; place; place = place->caller) {
+  for (const SourceLocation* location = annotations[pc].location; location; location = location->caller) {
     // A library's lines are left out, unless there are no others.
-    bool is_last_chance = text.empty() && !place->caller && place->line > 0;
-    if (!is_projects_own(*place) && !is_last_chance) continue;
-    text += format("%s %s:%lu", text.empty() ? " at" : ", called from", std::string(place->file).c_str(), place->line);
+    bool is_last_chance = text.empty() && !location->caller && location->line > 0;
+    if (!is_projects_own(*location) && !is_last_chance) continue;
+    text += format("%s %s:%lu", text.empty() ? " at" : ", called from", std::string(location->file).c_str(),
+                   location->line);
   }
   return text;
 }

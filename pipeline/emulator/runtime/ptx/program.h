@@ -58,19 +58,19 @@ struct Instruction {
 };
 
 // A line of source, and the one that it was inlined into.
-struct Place {
+struct SourceLocation {
   std::string_view file;
   uint64_t line;
-  const Place* caller;
+  const SourceLocation* caller;
 };
 
 // What only checks and messages need to know of an instruction.
 struct Annotation {
   std::string_view opcode;
-  const Place* place = nullptr;     // null without -lineinfo
-  std::vector<Register> registers;  // all that it names
-  size_t written = 0;               // how many of those are its first operand
-  std::vector<Pc> targets;          // of a branch
+  const SourceLocation* location = nullptr;  // null without -lineinfo
+  std::vector<Register> registers;           // all that it names
+  size_t written = 0;                        // how many of those are its first operand
+  std::vector<Pc> targets;                   // of a branch
 };
 
 // A register whose value is known before the kernel runs.
@@ -112,7 +112,7 @@ struct Program {
   std::vector<Instruction> instructions;
   std::vector<Annotation> annotations;
   std::deque<Routine> routines;  // the kernel's is first
-  std::deque<Place> places;
+  std::deque<SourceLocation> locations;
 
   Register register_count = 0;
   std::vector<Preset> constants;
@@ -131,7 +131,7 @@ struct Program {
   // Whether control can get from just after one instruction to another, within a function.
   bool leads_to(Pc from, Pc to) const;
   // As in " at k.cu:3, called from k.cu:7". Empty without -lineinfo.
-  std::string place(Pc pc) const;
+  std::string location(Pc pc) const;
 
  private:
   std::map<uint64_t, Register> constants_by_value_;

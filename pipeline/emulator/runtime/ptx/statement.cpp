@@ -128,7 +128,7 @@ std::vector<Register> Statement::regs(size_t index, Type type) {
   std::vector<Register> found;
   for (const Item& item : operand(index).items) {
     found.push_back(register_for(item, type));
-    // A 128-bit register is two rows.
+    // A 128-bit register is two of ours.
     if (item.bits > 64) found.push_back(item.reg + 1);
   }
   return found;

@@ -31,14 +31,14 @@ struct Address {
   Space space;
 
   // 32-bit arithmetic wraps, and compilers rely on that.
-  uint64_t in(const Row& bases, int lane) const { return low_bits(bases[lane] + offset, bits); }
+  uint64_t in(const WarpRegister& bases, int lane) const { return low_bits(bases[lane] + offset, bits); }
 };
 
 struct Predicate {
   Register reg = all_ones_register;
   bool negated = false;
 
-  bool in(const Row& values, int lane) const { return (values[lane] & 1) != negated; }
+  bool in(const WarpRegister& values, int lane) const { return (values[lane] & 1) != negated; }
 };
 
 using Names = std::initializer_list<std::string_view>;
@@ -78,7 +78,7 @@ struct Statement {
   std::string_view mnemonic;  // with all its modifiers
   std::vector<std::string_view> modifiers;
   std::vector<Operand> operands;
-  const Place* place = nullptr;
+  const SourceLocation* location = nullptr;
   std::string problem;  // why it could not be read, if so
 
   Instruction instruction;

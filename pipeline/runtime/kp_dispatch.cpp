@@ -49,10 +49,10 @@ double distance(const int64_t* tuned, List<int64_t> dimensions) {
 // How well a winner suits a GPU, from worst to best.
 enum class Fit { none, same_capability, same_gpu };
 
-Fit fit_of(const Route& route, const Gpu& gpu) {
-  if (!route.gpu) return Fit::none;
-  if (gpu.name == route.gpu) return Fit::same_gpu;
-  return gpu.sm == route.sm ? Fit::same_capability : Fit::none;
+Fit fit_of(const DispatchEntry& entry, const Gpu& gpu) {
+  if (!entry.gpu) return Fit::none;
+  if (gpu.name == entry.gpu) return Fit::same_gpu;
+  return gpu.sm == entry.sm ? Fit::same_capability : Fit::none;
 }
 
 int find_target(const Table& table, const Gpu& gpu) {
@@ -63,7 +63,7 @@ int find_target(const Table& table, const Gpu& gpu) {
   fail(unavailable, (lacking + "; it was built for " + table.target_names).c_str());
 }
 
-bool is_default_for(const Route& route, int target) { return !route.gpu && route.target == target; }
+bool is_default_for(const DispatchEntry& entry, int target) { return !entry.gpu && entry.target == target; }
 
 [[noreturn]] void refuse_sizes(const Table& table, const Variant& variant, const Sizes& sizes, int target) {
   string why = "no default serves this call";
@@ -74,34 +74,34 @@ bool is_default_for(const Route& route, int target) { return !route.gpu && route
     separator = " and ";
   }
   separator = ": it needs '";
-  for (const Route& route : variant.routes) {
-    if (!is_default_for(route, target)) continue;
-    why += separator + string(table.rule_texts[route.rule]) + "'";
+  for (const DispatchEntry& entry : variant.entries) {
+    if (!is_default_for(entry, target)) continue;
+    why += separator + string(table.rule_texts[entry.rule]) + "'";
     separator = " or '";
   }
   fail(bad_call, why.c_str());
 }
 
 // Without one a call is refused even where a winner could take it, so that tuning never changes what is accepted.
-const Route& find_default(const Table& table, const Variant& variant, const Sizes& sizes, int target) {
-  for (const Route& route : variant.routes) {
-    if (is_default_for(route, target) && sizes.meet(route.rule)) return route;
+const DispatchEntry& find_default(const Table& table, const Variant& variant, const Sizes& sizes, int target) {
+  for (const DispatchEntry& entry : variant.entries) {
+    if (is_default_for(entry, target) && sizes.meet(entry.rule)) return entry;
   }
   refuse_sizes(table, variant, sizes, target);
 }
 
 // Among the winners that may take the call and fit best, the one whose workload is nearest. A tie goes to the first.
-const Route* find_winner(const Variant& variant, const Sizes& sizes, const Gpu& gpu, int target) {
-  const Route* best = nullptr;
+const DispatchEntry* find_winner(const Variant& variant, const Sizes& sizes, const Gpu& gpu, int target) {
+  const DispatchEntry* best = nullptr;
   Fit best_fit = Fit::none;
   double best_distance = 0;
-  for (const Route& route : variant.routes) {
-    if (route.target != target) continue;
-    Fit fit = fit_of(route, gpu);
-    if (fit == Fit::none || fit < best_fit || !sizes.meet(route.rule)) continue;
-    double gap = distance(route.dimensions, sizes.dimensions);
+  for (const DispatchEntry& entry : variant.entries) {
+    if (entry.target != target) continue;
+    Fit fit = fit_of(entry, gpu);
+    if (fit == Fit::none || fit < best_fit || !sizes.meet(entry.rule)) continue;
+    double gap = distance(entry.dimensions, sizes.dimensions);
     if (fit > best_fit || gap < best_distance - tie_margin) {
-      best = &route;
+      best = &entry;
       best_fit = fit;
       best_distance = gap;
     }
@@ -110,9 +110,9 @@ const Route* find_winner(const Variant& variant, const Sizes& sizes, const Gpu& 
 }
 
 // Returns whether the default is to take the call. A fault is a bug, which falling back would hide.
-bool try_winner(const Table& table, const Route& winner, const Call& call, Status* status) {
+bool try_winner(const Table& table, const DispatchEntry& winner, const Call& call, Status* status) {
   progress = table.is_watched ? Progress::nothing : Progress::enqueued;
-  winner.entry(call.arguments, call.stream, status);
+  winner.function(call.arguments, call.stream, status);
   Progress reached = std::exchange(progress, Progress::enqueued);
   if (reached == Progress::held_back) return true;
   if (reached == Progress::refused) return status->code != 0;  // however the method has reported it
@@ -120,9 +120,10 @@ bool try_winner(const Table& table, const Route& winner, const Call& call, Statu
   return status->code == Status::refused || is_refusal(status->code);
 }
 
-void run(const Table& table, const Route* winner, const Route& fallback, const Call& call, Status* status) {
-  bool needs_default = !winner || winner->entry == fallback.entry || try_winner(table, *winner, call, status);
-  if (needs_default) fallback.entry(call.arguments, call.stream, status);
+void run(const Table& table, const DispatchEntry* winner, const DispatchEntry& fallback, const Call& call,
+         Status* status) {
+  bool needs_default = !winner || winner->function == fallback.function || try_winner(table, *winner, call, status);
+  if (needs_default) fallback.function(call.arguments, call.stream, status);
 }
 
 // The driver's functions for a thread's context. They are looked up, so that the library loads without a driver.
@@ -175,8 +176,8 @@ void launch(const Table& table, const Variant& variant, const Sizes& sizes, cons
   int wanted = device.source ? int(device.value) : current;
   const Gpu& its_gpu = gpu(wanted);
   int target = find_target(table, its_gpu);
-  const Route& fallback = find_default(table, variant, sizes, target);
-  const Route* winner = find_winner(variant, sizes, its_gpu, target);
+  const DispatchEntry& fallback = find_default(table, variant, sizes, target);
+  const DispatchEntry* winner = find_winner(variant, sizes, its_gpu, target);
   ContextKeeper keeper;
   if (current != wanted) require(cudaSetDevice(wanted));
 

@@ -1,4 +1,4 @@
-#include "knowledge.h"
+#include "vector_clock.h"
 
 #include <algorithm>
 
@@ -40,31 +40,31 @@ bool are_equal(const Fact& a, const Fact& b) {
 
 Tick now = 1;
 
-Knowledge::Knowledge(std::initializer_list<Fact> sorted) {
+VectorClock::VectorClock(std::initializer_list<Fact> sorted) {
   std::vector<Fact> facts = sorted;
   assign(facts);
 }
 
-void Knowledge::assign(std::vector<Fact>& facts) {
+void VectorClock::assign(std::vector<Fact>& facts) {
   prune(facts);
   // Keeping the old list lets lanes that know the same go on sharing it.
   if (facts_ && std::equal(facts.begin(), facts.end(), facts_->begin(), facts_->end(), are_equal)) return;
   facts_ = facts.empty() ? nullptr : std::make_shared<const std::vector<Fact>>(std::move(facts));
 }
 
-bool Knowledge::covers(const Stamp& stamp) const {
+bool VectorClock::covers(const Epoch& epoch) const {
   if (!facts_) return false;
-  auto is_of_earlier_block = [&](const Fact& fact) { return fact.block < stamp.block; };
+  auto is_of_earlier_block = [&](const Fact& fact) { return fact.block < epoch.block; };
   auto fact = std::partition_point(facts_->begin(), facts_->end(), is_of_earlier_block);
-  for (; fact != facts_->end() && fact->block == stamp.block; ++fact) {
-    bool has_lane = stamp.by_whole_warp || includes(fact->lanes, stamp.lane);
-    bool is_about_it = fact->actor == every_actor || (fact->actor == stamp.actor && has_lane);
-    if (is_about_it && stamp.tick < fact->tick) return true;
+  for (; fact != facts_->end() && fact->block == epoch.block; ++fact) {
+    bool has_lane = epoch.by_whole_warp || includes(fact->lanes, epoch.lane);
+    bool is_about_it = fact->actor == every_actor || (fact->actor == epoch.actor && has_lane);
+    if (is_about_it && epoch.tick < fact->tick) return true;
   }
   return false;
 }
 
-void Knowledge::add(const Knowledge& other) {
+void VectorClock::add(const VectorClock& other) {
   if (other.empty() || is(other)) return;
   if (empty()) {
     facts_ = other.facts_;
@@ -75,7 +75,7 @@ void Knowledge::add(const Knowledge& other) {
   assign(both);
 }
 
-void Knowledge::forget(uint32_t block) {
+void VectorClock::forget(uint32_t block) {
   if (empty()) return;
   std::vector<Fact> facts = *facts_;
   for (Fact& fact : facts) {

@@ -19,7 +19,7 @@ constexpr int first_tensor_core = 32;  // one for each warpgroup
 constexpr int first_copy_engine = 64;  // one for each mbarrier
 
 // Who made an access, and when. All zeros stand for none.
-struct Stamp {
+struct Epoch {
   uint64_t tick : 42;
   uint64_t actor : actor_bits;
   uint64_t lane : 5;
@@ -38,15 +38,15 @@ struct Fact {
 };
 
 // Immutable, and so cheap to copy. Most threads have none, since a barrier is only a tick in its block.
-class Knowledge {
+class VectorClock {
  public:
-  Knowledge() = default;
-  Knowledge(std::initializer_list<Fact> sorted);
+  VectorClock() = default;
+  VectorClock(std::initializer_list<Fact> sorted);
 
   bool empty() const { return !facts_; }
-  bool is(const Knowledge& other) const { return facts_ == other.facts_; }
-  bool covers(const Stamp& stamp) const;
-  void add(const Knowledge& other);
+  bool is(const VectorClock& other) const { return facts_ == other.facts_; }
+  bool covers(const Epoch& epoch) const;
+  void add(const VectorClock& other);
   void forget(uint32_t block);
 
  private:
@@ -56,10 +56,10 @@ class Knowledge {
 };
 
 struct View {
-  Knowledge seen;
+  VectorClock seen;
   // What fences have made visible. A relaxed atomic passes these on, and nothing else.
-  Knowledge fenced_for_block;
-  Knowledge fenced_for_device;
+  VectorClock fenced_for_block;
+  VectorClock fenced_for_device;
 
   bool is(const View& other) const;
   void add(const View& other);

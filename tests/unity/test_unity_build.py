@@ -13,7 +13,7 @@ from pipeline.model.op import Candidate
 from pipeline.unity.batch import Batch
 from pipeline.unity.unity_build import UnityBuild
 from pipeline.verify import builds
-from tests.compiling.conftest import LARGEST_GROUP
+from tests.unity.conftest import LARGEST_GROUP
 from tests.support.projects import DOUBLE, NO_SPECIAL_MATHS, ROOT, kernel_file
 
 HALF = "#include <cuda_fp16.h>\n"

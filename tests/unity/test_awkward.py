@@ -14,7 +14,7 @@ from pipeline.system import files
 from pipeline.unity import safety
 from pipeline.unity.source import NAMESPACE, Inseparable
 from pipeline.unity.unity_build import UnityBuild
-from tests.compiling import awkward
+from tests.unity import awkward
 from tests.support.projects import NVCC
 
 SEEDS = int(os.environ.get("KP_TEST_SEEDS", 2 * awkward.ROUNDS * len(awkward.KINDS)))

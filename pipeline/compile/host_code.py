@@ -23,9 +23,9 @@ EMPTY_HEADERS = ("curand_mtgp32_kernel.h", "texture_fetch_functions.h")
 
 
 def toolkit_command(compiler: Compiler, args: Sequence[str] = ()) -> list[str]:
-    """The host compiler, with CUDA's headers."""
+    """The host compiler, with CUDA's headers. Only our own CI makes warnings errors: a newer g++ will have more."""
     toolchain = compiler.toolchain(args)
-    cmd = [toolchain.cxx]
+    cmd = [toolchain.cxx, *os.environ.get("KP_TEST_CXXFLAGS", "").split()]
     for folder in toolchain.include_dirs:
         cmd += ["-isystem", folder]
     return cmd

@@ -16,15 +16,7 @@ from pipeline.system import files, jobs
 
 _SOURCES = Path(__file__).with_name("runtime")
 # A product that is fused into a sum would not round as PTX says.
-_FLAGS = (
-    "-std=c++17",
-    "-fPIC",
-    "-fno-semantic-interposition",
-    "-fno-rtti",
-    "-ffp-contract=off",
-    "-fno-math-errno",
-    "-w",
-)
+_FLAGS = ("-std=c++17", "-fPIC", "-fno-semantic-interposition", "-fno-rtti", "-ffp-contract=off", "-fno-math-errno")
 
 NOTE_SOURCE = "note.s"
 
@@ -69,7 +61,7 @@ class Support(NamedTuple):
     inputs: Inputs
 
 
-def support(compiler: Compiler, args: Sequence[str], *_architectures: object) -> Support:
+def support(compiler: Compiler, args: Sequence[str]) -> Support:
     """`args` name the host compiler. One runtime imitates every architecture."""
     # Compiling copies gives the same paths, and so the same keys, in every installation.
     sources = {str(path.relative_to(_SOURCES)): path.read_text() for path in sorted(_SOURCES.glob("*/*"))}

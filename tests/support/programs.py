@@ -1,21 +1,31 @@
 """Whole CUDA programs, run on the emulator with every check on."""
 
+import contextlib
 import os
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
+from pipeline.compile.builder import Tools
 from pipeline.emulator import build
 from pipeline.model.archs import Backend, Target
 from pipeline.nvcc import compile_log
 from pipeline.project import layout
+from pipeline.store.folder import Folder
 from pipeline.system import files
+from pipeline.system.files import Scratch
 from tests.support.projects import NVCC, ROOT, Run, require
+from tests.support.toolchain import ROOMY
 
 SM_80 = Target(80)
 SM_89 = Target(89)
 SM_90A = Target(90, "a")
+
+# With KP_TEST_SANITIZE=1, programs run on an emulator that is built with these.
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * bool(os.environ.get("KP_TEST_SANITIZE"))
 
 PROGRAMS = ROOT / "tests/emulator/programs"
 
@@ -51,6 +61,9 @@ class Emulator:
         project.op().doit(f"nvcc={nvcc}", "_device")
         self.nvcc = nvcc
         self.root = project.root
+        self.harness = self.root / layout.harness(Backend.EMULATED)
+        if SANITIZERS:
+            self.harness = _sanitized_runtime(project, nvcc)
 
     def build(self, source, target=SM_80, flags=()):
         """`source` is a path, which may be relative to PROGRAMS."""
@@ -63,10 +76,21 @@ class Emulator:
         for name, data in build.note_files(compile_log.collect_device_code(folder, str(source)), target).items():
             files.write(folder / name, data)
         files.write(folder / "watcher.cpp", WATCHER)
-        harness = self.root / layout.harness(Backend.EMULATED)
-        parts = ["watcher.cpp", "program.o", build.NOTE_SOURCE, harness]
-        _must("g++", "-fPIE", "-pie", f"-DSM={target.sm}", *parts, f"-Wl,-rpath,{harness.parent}", cwd=folder)
+        parts = ["watcher.cpp", "program.o", build.NOTE_SOURCE, self.harness, f"-Wl,-rpath,{self.harness.parent}"]
+        _must("g++", "-fPIE", "-pie", f"-DSM={target.sm}", *SANITIZERS, *parts, cwd=folder)
         return Program(folder / "a.out")
+
+
+def _sanitized_runtime(project, nvcc):
+    """Only for whole programs: Python can't load it without the sanitizers' own library first."""
+    store = Folder(Path(project.env["KP_CACHE_DIR"]), ROOMY)
+    with contextlib.chdir(project.root), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KP_TEST_CXXFLAGS", " ".join(SANITIZERS))
+        objects = build.support(Tools(nvcc, store, Scratch(layout.TEMPORARY), 1).compiler(), []).objects
+    for name, data in objects.items():
+        files.write(project / "sanitized" / name, data)
+    _must("g++", "-shared", *SANITIZERS, *objects, "-o", "libsanitized.so", cwd=project / "sanitized")
+    return project / "sanitized/libsanitized.so"
 
 
 def cutlass_flags():

@@ -14,8 +14,8 @@ from pipeline.system import files
 from pipeline.unity import safety
 from pipeline.unity.source import NAMESPACE, Inseparable
 from pipeline.unity.unity_build import UnityBuild
-from tests.unity import awkward
 from tests.support.projects import NVCC
+from tests.unity import awkward
 
 SEEDS = int(os.environ.get("KP_TEST_SEEDS", 2 * awkward.ROUNDS * len(awkward.KINDS)))
 FEWEST_SHARED = SEEDS // 8

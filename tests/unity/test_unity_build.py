@@ -13,8 +13,8 @@ from pipeline.model.op import Candidate
 from pipeline.unity.batch import Batch
 from pipeline.unity.unity_build import UnityBuild
 from pipeline.verify import builds
-from tests.unity.conftest import LARGEST_GROUP
 from tests.support.projects import DOUBLE, NO_SPECIAL_MATHS, ROOT, kernel_file
+from tests.unity.conftest import LARGEST_GROUP
 
 HALF = "#include <cuda_fp16.h>\n"
 MAX = "if (i < n) out[i] = max(float(x[i]), 0.1f);"

@@ -87,4 +87,7 @@ cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, unsigned 
 }
 
 KP_PER_THREAD_NAME(cudaGetDriverEntryPointByVersion, ptsz);
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // programs still call it
 KP_PER_THREAD_NAME(cudaGetDriverEntryPoint, ptsz);
+#pragma GCC diagnostic pop

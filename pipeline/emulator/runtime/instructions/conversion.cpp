@@ -91,14 +91,14 @@ struct Conversion {
     return to.format ? floating_from_floating(value) : integer_from_floating(value);
   }
 
-  Type to;
-  Type from;
-  Rounding rounding;
-  Whole whole;
-  bool flushes;  // only float32
-  bool saturates;
-  bool stays_finite;
-  bool rectifies;
+  Type to = {};
+  Type from = {};
+  Rounding rounding = {};
+  Whole whole = {};
+  bool flushes = false;  // only float32
+  bool saturates = false;
+  bool stays_finite = false;
+  bool rectifies = false;
 };
 
 // The result may go into a wider register, so it has its own type's sign.

@@ -14,11 +14,11 @@ using i64 = int64_t;
 
 // One lane's operands, by PTX's names. One that the instruction lacks is 0.
 struct Values {
-  Type type;
-  u64 a;
-  u64 b;
-  u64 c;
-  u64 d;
+  Type type = {};
+  u64 a = 0;
+  u64 b = 0;
+  u64 c = 0;
+  u64 d = 0;
 };
 
 using Compute = u64(Values);

@@ -28,10 +28,10 @@ struct Reduction {
 
 // A bulk or tensor copy.
 struct BulkCopy {
-  std::vector<char> data;
-  std::vector<Span> to;        // one after another, these take all the data
-  std::vector<Span> borrowed;  // the shared memory that it came from
-  Reduction reduction;
+  std::vector<char> data = {};
+  std::vector<Span> to = {};        // one after another, these take all the data
+  std::vector<Span> borrowed = {};  // the shared memory that it came from
+  Reduction reduction = {};
   uint64_t serial = 0;
   Pc pc = 0;
 };

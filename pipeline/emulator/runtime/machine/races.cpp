@@ -140,7 +140,7 @@ void record_epoch(Span span, Effect effect, const Block& block, int actor, Pc pc
   epoch.pc = pc;
   for (size_t offset = 0; offset < span.bytes; offset += history.granule(), ++cell) {
     if (effect != Effect::read) {
-      *cell = {epoch};
+      *cell = {epoch, {}, {}};
       continue;
     }
     if (cell->read.actor != epoch.actor) cell->other_read = cell->read;

@@ -31,10 +31,10 @@ struct Epoch {
 
 // All that some lanes of an actor did before `tick`.
 struct Fact {
-  uint32_t block;
-  int actor;
-  Lanes lanes;
-  Tick tick;
+  uint32_t block = 0;
+  int actor = 0;
+  Lanes lanes = 0;
+  Tick tick = 0;
 };
 
 // Immutable, and so cheap to copy. Most threads have none, since a barrier is only a tick in its block.
@@ -56,10 +56,10 @@ class VectorClock {
 };
 
 struct View {
-  VectorClock seen;
+  VectorClock seen = {};
   // What fences have made visible. A relaxed atomic passes these on, and nothing else.
-  VectorClock fenced_for_block;
-  VectorClock fenced_for_device;
+  VectorClock fenced_for_block = {};
+  VectorClock fenced_for_device = {};
 
   bool is(const View& other) const;
   void add(const View& other);

@@ -28,10 +28,10 @@ class Scopes {
 
  private:
   struct Scope {
-    size_t parent;
-    std::map<std::string_view, Item> items;
-    std::map<std::string_view, Type> numbered;  // registers, which get an index when they are first named
-    std::map<std::string_view, std::vector<Item>> labels;
+    size_t parent = 0;
+    std::map<std::string_view, Item> items = {};
+    std::map<std::string_view, Type> numbered = {};  // registers, which get an index when they are first named
+    std::map<std::string_view, std::vector<Item>> labels = {};
   };
 
   Item new_register(std::string_view name, Type type);

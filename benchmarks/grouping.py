@@ -10,8 +10,8 @@ from harness import CORPUS, JOBS, Ninja, Ours, header, preamble, real_nvcc, row,
 
 from pipeline.compile.builder import Builder, Tools
 from pipeline.compile.candidates import Candidates
+from pipeline.device.linker import real_loadable
 from pipeline.device.pools import Pools
-from pipeline.model.archs import Backend
 from pipeline.model.library import read_library
 from pipeline.model.op import Candidate
 from pipeline.model.space import Defaults
@@ -21,7 +21,7 @@ from pipeline.store.setup import open_store
 from pipeline.system import jobs
 from pipeline.system.files import Scratch
 from pipeline.tune import tuner
-from pipeline.verify.builds import Batches, Loadable
+from pipeline.verify.builds import Builds, Loadable
 
 SIZES = list(range(1, 25))
 
@@ -63,9 +63,9 @@ def build_in_batches(nvcc):
     (op,) = library.ops
     candidates = Candidates(Builder(tools, Recipe.of(library)), op, Defaults(op).with_targets())
     every = [Candidate({"dtype": "float16"}, {"SIZE": size}) for size in SIZES]
-    size = tuner.batch_size(len(every), op.tuning.budget, tools.largest_group, int(JOBS))
+    size = tuner.batch_size(op.tuning.budget, tools.largest_group, int(JOBS))
     with jobs.Jobs(int(JOBS)):
-        batches = Batches(candidates, op.targets[0], Backend.REAL, Path("libraries"), Pools().builders)
+        batches = Builds(candidates, op.targets[0], real_loadable, Path("libraries"), Pools().builders)
         jobs.parallel(batches.build, [every[start : start + size] for start in range(0, len(every), size)])
     assert all(isinstance(batches.results[candidate], Loadable) for candidate in every)
 

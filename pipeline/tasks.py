@@ -112,8 +112,11 @@ def task_dispatch() -> Iterator[Task]:
     """Build the winners, and the table that picks among them"""
     run = _run()
     for op in run.library.ops:
-        needs = ["_device", f"compile:{op.name}", f"tune:{op.name}", *_plain_objects()]
-        yield _subtask("dispatch", op.name, tune.dispatch_step(run.context, op), needs)
+        needs = ["_device", f"compile:{op.name}", *_plain_objects()]
+        # Only a GPU picks winners.
+        after = [f"tune:{op.name}"] if run.context.may_find_gpus else []
+        run.graph.prefer_first(f"tune:{op.name}", f"dispatch:{op.name}")
+        yield _subtask("dispatch", op.name, tune.dispatch_step(run.context, op), needs, after)
     yield from _disabled_ops()
 
 
@@ -133,7 +136,7 @@ def task_link() -> Task:
     if only := run.settings.only:
         return skipped_task(f"with {only.given}, the library would be partial")
     needs = [*_for_each_op("compile", "dispatch"), *_plain_objects(), *_device()]
-    return run.task("link", package.link_step(run.context), needs, after=_for_each_op("verify"))
+    return run.task("link", package.link_step(run.context), needs, after=_for_each_op("tune", "verify"))
 
 
 def task_wheel() -> Task:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pipeline.compile.candidates import Candidates
 from pipeline.device.device import Device, chosen
-from pipeline.errors import CompileError, PipelineError, suggestion
+from pipeline.device.linker import LINKERS
+from pipeline.errors import PipelineError, suggestion
 from pipeline.model import space
 from pipeline.model.archs import Target
 from pipeline.model.library import Library
@@ -19,8 +20,8 @@ from pipeline.project.settings import Only
 from pipeline.steps.context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.system.workers import Worker, WorkerDied, WorkerTimeout
-from pipeline.verify import derived, evaluator, replay
-from pipeline.verify.builds import Entry
+from pipeline.verify import derived, diagnosis, replay
+from pipeline.verify.builds import Builds, Entry, with_flags
 from pipeline.verify.replay import Plan
 from pipeline.verify.trial import Trial
 
@@ -45,11 +46,8 @@ def write(context: BuildContext, words: Sequence[str]) -> str:
     files.remove(folder)
 
     alone = Candidates(context.builder, op, defaults={})
-    batches = evaluator.batches_with(alone, evaluator.WITH_LINES, target, device.backend, folder)
-    batches.build([candidate])
-    built = batches.results[candidate]
-    if isinstance(built, CompileError):
-        raise built
+    link = LINKERS[device.backend].loadable
+    built = Builds(with_flags(alone, diagnosis.WITH_LINES), target, link, folder).loadable(candidate)
     files.write(folder / replay.PLAN, pickle.dumps(_plan(op, candidate, device, target, built.entry)))
     program = _write_program(folder)
     return "\n".join(
@@ -113,15 +111,16 @@ def _plan(op: Op, candidate: Candidate, device: Device, target: Target, entry: E
     checks += [check for check in derived.derived_checks(op, variant) if rule.allows(op.values(check.workload))]
     harness = str(layout.harness(device.backend))
     trials = [Trial(op, variant, check.workload, harness, target.sm, True, check.layout) for check in checks]
-    # The emulator can only smoke run these.
+    # The emulator can only smoke-run these.
     timed = [
-        Trial(op, variant, workload, harness, target.sm, checked=device.is_gpu)
+        Trial(op, variant, workload, harness, target.sm, checked=device.has_clock)
         for workload in op.calling(op.tuning.workloads, variant, rule)
     ]
-    if not device.is_gpu:
+    if not device.has_clock:
         huge = [check for check in derived.huge(op, variant) if rule.allows(op.values(check.workload))]
         timed += [Trial(op, variant, check.workload, harness, target.sm, False, check.layout) for check in huge]
-    return Plan(entry, trials, timed, device.is_gpu)
+    # At full size, the reference may need minutes for a timed workload.
+    return Plan(entry, usual=trials if device.has_clock else trials + timed, timed=timed)
 
 
 def _write_program(folder: Path) -> Path:

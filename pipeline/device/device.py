@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pipeline.model import archs
 from pipeline.model.archs import Backend, Target
-from pipeline.model.op import Op, Workload
+from pipeline.model.op import Candidate, Op, Workload, label
 from pipeline.project import layout
 
 EMULATOR = "emulator"  # its name in logs
@@ -27,11 +27,19 @@ class Seat(Struct, frozen=True):
         return {"CUDA_VISIBLE_DEVICES": self.visible_as}
 
 
-class Device(Struct, frozen=True, tag=True):
-    """A model of GPU, or the emulator. Where the methods don't cover a difference between them, ask `is_gpu`."""
+class Measurement(NamedTuple):
+    name: str
+    unit: str
 
-    is_gpu: ClassVar[bool]
+
+class Device(Struct, frozen=True, tag=True):
+    """A model of GPU, or the emulator. All that differs between the two is asked here."""
+
     backend: ClassVar[Backend]  # of the code that it loads
+    # With a clock it times candidates at full size, and picks winners. Without, it counts their work on the checks.
+    has_clock: ClassVar[bool]
+    measurement: ClassVar[Measurement]
+    urgency: ClassVar[int]  # of its workers' claim to a job slot
 
     name: str
     sm: int = 0
@@ -64,10 +72,16 @@ class Device(Struct, frozen=True, tag=True):
     def timed_workloads(self, op: Op) -> tuple[Workload, ...]:
         raise NotImplementedError
 
+    def groups(self, candidates: Iterable[Candidate]) -> list[list[Candidate]]:
+        """Those that one worker runs together."""
+        raise NotImplementedError
+
 
 class Gpu(Device, frozen=True):
-    is_gpu = True
     backend = Backend.REAL
+    has_clock = True
+    measurement = Measurement("time", "ms")
+    urgency = 1000  # an idle GPU costs more than a waiting compiler
 
     def __str__(self) -> str:
         return f"{len(self.seats_by_gpu)} x {self.name} (sm_{self.sm})"
@@ -82,6 +96,13 @@ class Gpu(Device, frozen=True):
     def timed_workloads(self, op: Op) -> tuple[Workload, ...]:
         return op.tuning.workloads
 
+    def groups(self, candidates: Iterable[Candidate]) -> list[list[Candidate]]:
+        """A variant's candidates share their arguments, which stay on the device."""
+        found: dict[str, list[Candidate]] = {}
+        for candidate in candidates:
+            found.setdefault(label(candidate.variant), []).append(candidate)
+        return list(found.values())
+
 
 class StandInGpu(Gpu, frozen=True):
     """The emulator's runtime, made to report a GPU. This is how tuning on GPUs is tested without one."""
@@ -90,8 +111,10 @@ class StandInGpu(Gpu, frozen=True):
 
 
 class Emulator(Device, frozen=True):
-    is_gpu = False
     backend = Backend.EMULATED
+    has_clock = False
+    measurement = Measurement("work", "counted steps")
+    urgency = 0
 
     name: str = EMULATOR
     why_no_gpu: str = ""
@@ -112,6 +135,9 @@ class Emulator(Device, frozen=True):
     def timed_workloads(self, op: Op) -> tuple[Workload, ...]:
         return op.checks  # the sizes that are meant for a GPU would take hours
 
+    def groups(self, candidates: Iterable[Candidate]) -> list[list[Candidate]]:
+        return [[candidate] for candidate in candidates]
+
 
 def describe(devices: Sequence[Device]) -> str:
     return ", ".join(map(str, devices))
@@ -124,6 +150,10 @@ def encode(devices: Sequence[Device]) -> bytes:
 def chosen() -> Sequence[Device]:
     """Those that this build uses: every model of GPU that was found, or else the emulator."""
     return msgspec.json.decode(layout.DEVICES.read_bytes(), type=list[Gpu | StandInGpu | Emulator])
+
+
+def gpus(devices: Iterable[Device]) -> list[Device]:
+    return [device for device in devices if isinstance(device, Gpu)]
 
 
 def backends() -> set[Backend]:

@@ -40,7 +40,7 @@ class Pools:
         """Those that load candidates: one for each GPU of a model, or for the emulator one for each job."""
         with self._lock:
             if device.name not in self._runners:
-                self._runners[device.name] = self._for_gpus(device) if device.is_gpu else _one_for_each_job()
+                self._runners[device.name] = self._for_gpus(device) if device.seats else _one_for_each_job()
             return self._runners[device.name]
 
     def _for_gpus(self, device: Device) -> Pool:

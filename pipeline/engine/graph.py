@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
@@ -94,6 +94,7 @@ class Graph:
         self.aside: set[str] = set()  # outside the default set
         self.disabled: dict[str, str] = {}  # with the reasons
         self._ours: set[str] = set()
+        self._preferred: dict[str, str] = {}  # see `prefer_first`
 
     def add(self, node: Node) -> dict[str, Any]:
         """Returns the node as a creator has to give it to doit."""
@@ -101,6 +102,22 @@ class Graph:
         for path in (*node.published, *node.step.targets):
             self.makers[str(path)] = node.name
         return {"actions": [node], "uptodate": [node], "task_dep": [*node.needs, *node.after]}
+
+    def prefer_first(self, first: str, second: str) -> None:
+        """If both tasks are to run, they do so in this order. Asking for the second doesn't bring in the first."""
+        self._preferred[second] = first
+
+    def order(self, selected: Iterable[str]) -> None:
+        """Applies those preferences, once it is known what was asked for."""
+        to_run = set(selected) & self.tasks.keys()
+        todo = list(to_run)
+        for name in todo:
+            new = (set(adapter.waits_for(self.tasks[name])) & self.tasks.keys()) - to_run
+            to_run |= new
+            todo += new
+        for second, first in self._preferred.items():
+            if first in to_run and first not in self.tasks[second].task_dep and second not in self.disabled:
+                self.tasks[second].task_dep.append(first)
 
     def set_aside(self, name: str) -> None:
         self.aside.add(name)

@@ -163,6 +163,7 @@ class _Loader:
             refused = graph.disabled if name == "run" else {}
             words[:] = selection.resolve(words, graph.tasks, graph.targets(), refused)
         top_level = [task.name for task in graph.tasks.values() if not task.subtask_of]
+        graph.order(words if words and name == "run" and self._run.is_building else top_level)
         if name == "run":
             self._command.select_by_default([task for task in top_level if task not in graph.aside])
         elif name in ("clean", "forget"):

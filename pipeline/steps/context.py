@@ -2,15 +2,17 @@
 
 import threading
 from collections.abc import Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pipeline.compile.builder import Builder
+from pipeline.device import discovery
 from pipeline.model.archs import Target
 from pipeline.model.library import Library
 from pipeline.model.op import Op
 from pipeline.nvcc import cmdline
 from pipeline.nvcc.plan import Reuse
-from pipeline.project.settings import Settings
+from pipeline.project.settings import Settings, WantedDevice
 from pipeline.steps.step import KeyInputs
 from pipeline.system import files
 
@@ -41,6 +43,14 @@ class BuildContext:
             if not self._pools:
                 self._pools = Pools(self.remote_gpus)
             return self._pools
+
+    @cached_property
+    def may_find_gpus(self) -> bool:
+        """It is asked before `_device` has run."""
+        wanted = self.settings.device
+        return wanted == WantedDevice.GPU or (
+            wanted == WantedDevice.AUTO and bool(self.settings.scheduler or discovery.signs())
+        )
 
     def candidates(self, op: Op) -> "Candidates":
         """Finding an op's defaults may take a search of its space, so that is done once."""

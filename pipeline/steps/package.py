@@ -48,14 +48,14 @@ def link_step(context: BuildContext) -> Step:
 
 def _call(context: BuildContext, op: Op, staging: Path) -> Inputs:
     from pipeline.verify import shipped
+    from pipeline.verify.evaluator import Evaluator
 
-    able = [
-        one for one in device.chosen() if one.targets_for(op) and (one.backend == Backend.REAL or op.emulated_targets)
-    ]
-    name = context.library.name
-    return merged(
-        shipped.call_package(op, one, context.pools, staging / layout.package(name, one.backend)) for one in able
-    )
+    read = []
+    for one in device.chosen():
+        if one.targets_for(op) and (one.backend == Backend.REAL or op.emulated_targets):
+            evaluator = Evaluator(context.candidates(op), one, one.targets_for(op)[0], context.pools, staging)
+            read.append(shipped.call_package(evaluator, staging / layout.package(context.library.name, one.backend)))
+    return merged(read)
 
 
 def verify_step(context: BuildContext, op: Op) -> Step:

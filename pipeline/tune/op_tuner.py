@@ -2,15 +2,16 @@
 
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pipeline.compile.candidates import Candidates
-from pipeline.device.device import Device
+from pipeline.device.device import Device, gpus
 from pipeline.device.pools import Pools
 from pipeline.model.archs import Target
+from pipeline.model.op import Candidate
 from pipeline.model.winner import Winner
 from pipeline.project import layout
 from pipeline.store.inputs import Inputs, Watch, merged
@@ -19,6 +20,8 @@ from pipeline.tune import t4, tuning_file
 from pipeline.tune.provenance import CurrentProvenance
 from pipeline.tune.tuner import Tuner
 from pipeline.tune.tuning_file import Tuned
+from pipeline.verify import shipped
+from pipeline.verify.builds import Shipping
 from pipeline.verify.evaluator import Evaluator
 
 
@@ -38,7 +41,7 @@ class OpTuner:
         """The log is written even after a failure, which is when it is most wanted."""
         winners: list[Winner] = []
         try:
-            if self._devices[0].is_gpu:
+            if self._devices[0].has_clock:
                 winners = self._on_gpus()
             else:
                 self._on_emulator(self._devices[0])
@@ -47,13 +50,12 @@ class OpTuner:
 
     def inputs(self) -> Inputs:
         """The tuning files count, so that deleting one tunes again."""
-        devices = [evaluator.device for evaluator in self._evaluators]
-        paths = [tuning_file.path_for(self._op, device.name) for device in devices if device.is_gpu]
+        paths = [tuning_file.path_for(self._op, gpu.name) for gpu in gpus(one.device for one in self._evaluators)]
         written = Watch().inputs(path for path in paths if path.exists())
         return written | self._provenance.inputs | merged(evaluator.inputs for evaluator in self._evaluators)
 
     def lacked_memory(self) -> bool:
-        return any(tuner.lacked_memory for tuner in self._tuners if tuner.device.is_gpu)
+        return any(tuner.lacked_memory for tuner in self._tuners if tuner.device.has_clock)
 
     def notes(self) -> list[str]:
         name = self._op.name
@@ -73,8 +75,8 @@ class OpTuner:
             notes += self._evaluators[-1].warnings(outcomes).values()
         return notes
 
-    def _evaluator(self, device: Device, target: Target) -> Evaluator:
-        self._evaluators.append(Evaluator(self._candidates, device, target, self._pools, self._folder))
+    def _evaluator(self, device: Device, target: Target, shipping: Mapping[Candidate, Shipping] = {}) -> Evaluator:
+        self._evaluators.append(Evaluator(self._candidates, device, target, self._pools, self._folder, shipping))
         return self._evaluators[-1]
 
     def _on_gpus(self) -> list[Winner]:
@@ -86,11 +88,12 @@ class OpTuner:
         """With the code of the lowest architecture. This only verifies candidates, and none of them wins."""
         if not self._op.emulated_targets:
             return
-        evaluator = self._evaluator(emulator, self._op.emulated_targets[0])
+        target = self._op.emulated_targets[0]
+        evaluator = self._evaluator(emulator, target, shipped.as_compiled(self._candidates, target))
         self._tuners = [Tuner(evaluator, variant) for variant in self._op.variants]
         jobs.parallel(Tuner.start, self._tuners)
         # Here compiling is all the cost, so variants share their unity builds.
-        evaluator.build_ahead([candidate for tuner in self._tuners for candidate in tuner.sure_to_try()])
+        evaluator.build_ahead([one for tuner in self._tuners for one in tuner.sure_to_try()], jobs.current().width)
         jobs.parallel(Tuner.finish, self._tuners)
 
     def _tune_and_record(self, tuner: Tuner) -> list[Winner]:

@@ -63,14 +63,14 @@ def measurement_name(workload: Workload) -> str:
 def result(outcome: Outcome, device: Device, workloads: Sequence[Workload], is_default: bool) -> Result:
     pairs = zip(workloads, outcome.timings, strict=True) if outcome.timings else ()
     timings = [(workload, timing) for workload, timing in pairs if timing]
-    name, unit = ("time", "ms") if device.is_gpu else ("work", "counted steps")
+    name, unit = device.measurement
     measurements = [Measurement(f"{name}{WITH}{workload}", timing.ms, unit) for workload, timing in timings]
     if measurements:
         mean = statistics.geometric_mean(measurement.value for measurement in measurements)
         measurements.insert(0, Measurement(name, mean, unit))
     return Result(
         configuration=outcome.candidate.variant | outcome.candidate.params,
-        times={"runtimes": [sample for _, timing in timings for sample in timing.samples if device.is_gpu]},
+        times={"runtimes": [sample for _, timing in timings for sample in timing.samples if device.has_clock]},
         invalidity=_INVALIDITY[outcome.status],
         correctness=int(outcome.passed),
         objectives=[name],

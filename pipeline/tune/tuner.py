@@ -90,7 +90,7 @@ class Tuner:
         """On a GPU. It gives a winner for each workload."""
         self.resume()
         # Compiling needs no GPU, so it goes on while other variants have theirs.
-        self._evaluator.build_ahead([*self.defaults, *self.sure_to_try()])
+        self._evaluator.build_ahead([*self.defaults, *self.sure_to_try()], jobs.current().width)
         with self._evaluator.reserved(self.variant):
             self._try_defaults()
             if not self.workloads:
@@ -117,7 +117,7 @@ class Tuner:
         budget = self._tuning.budget
         size = budget if len(self._order) <= budget else cdiv(budget, _ROUNDS_OF_LEARNING)
         while self.workloads and (chosen := self._ask(search, size)):
-            self._evaluator.build_ahead(chosen)
+            self._evaluator.build_ahead(chosen, jobs.current().width)
             for outcome in jobs.parallel(self._evaluate, chosen):
                 self.outcomes[outcome.candidate] = self.outcomes.pop(outcome.candidate)  # as chosen, not as finished
                 self._tell(search, outcome)

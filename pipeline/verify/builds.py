@@ -6,23 +6,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.codegen import kernel
 from pipeline.compile.builder import Builder, Tools
 from pipeline.compile.candidates import Candidates, Wanted
-from pipeline.device.linker import LINKERS
 from pipeline.errors import CompileError
-from pipeline.model.archs import Backend, Target
+from pipeline.model.archs import Target
 from pipeline.model.op import Candidate, Op
+from pipeline.model.sizes import cdiv
 from pipeline.nvcc import executor, plan
 from pipeline.nvcc.compiler import Built
 from pipeline.project.recipe import Recipe
 from pipeline.store.inputs import Inputs
-from pipeline.system import files
+from pipeline.system import files, jobs
 from pipeline.system.workers import Pool
 from pipeline.unity.batch import Batch
 from pipeline.unity.splitter import Splitter
 from pipeline.unity.unity_build import UnityBuild
+
+Link = Callable[[Builder, Built, Target], Built]  # see `Linker.loadable`
+_FEWEST_WORTH_A_JOB = 6  # candidates
 
 
 class Order(Struct, frozen=True):
@@ -33,7 +37,7 @@ class Order(Struct, frozen=True):
     op: Op
     defaults: Wanted  # those of the batch that codegen has written
     batch: Batch
-    backend: Backend
+    link: Link
     folder: Path
 
 
@@ -52,17 +56,11 @@ class Loadable(Struct, frozen=True):
 
 def fulfil(order: Order) -> dict[Candidate, Loadable | CompileError]:
     candidates = Candidates(Builder(order.tools, order.recipe), order.op, order.defaults)
-    return build_batch(candidates, order.batch, order.backend, order.folder)
+    return _build_batch(candidates, order.batch, order.link, order.folder)
 
 
-def build_batch(
-    candidates: Candidates, batch: Batch, backend: Backend, folder: Path
-) -> dict[Candidate, Loadable | CompileError]:
-    return build_with(LINKERS[backend].loadable, candidates, batch, folder)
-
-
-def build_with(
-    loadable: Callable[[Builder, Built, Target], Built], candidates: Candidates, batch: Batch, folder: Path
+def _build_batch(
+    candidates: Candidates, batch: Batch, loadable: Link, folder: Path
 ) -> dict[Candidate, Loadable | CompileError]:
     unity = UnityBuild(candidates)
     (target,) = batch.targets
@@ -93,57 +91,71 @@ class Shipping(NamedTuple):
     symbol: str
 
 
-class Batches:
+def with_flags(candidates: Candidates, flags: Sequence[str]) -> Candidates:
+    """The same ones, built with more `flags`."""
+    builder = candidates.builder
+    recipe = replace(builder.recipe, nvcc_flags=(*builder.recipe.nvcc_flags, *flags))
+    return Candidates(Builder(builder.tools, recipe), candidates.op, candidates.defaults)
+
+
+class Builds:
     """Builds each candidate at most once, into a library in `folder`."""
 
     def __init__(
         self,
         candidates: Candidates,
         target: Target,
-        backend: Backend,
+        link: Link,
         folder: Path,
-        workers: Pool | None,
+        workers: Pool | None = None,
         shipping: Mapping[Candidate, Shipping] = {},
     ) -> None:
         """Those that are `shipping` are only linked."""
-        builder = candidates.builder
         self.results: dict[Candidate, Loadable | CompileError] = {}
-        self.largest = builder.largest_group  # how many are worth building together
         self.shipping = shipping
         self._candidates = candidates
-        self._builder = builder
+        self._builder = candidates.builder
         self._target = target
-        self._backend = backend
+        self._link = link
         self._folder = folder
         self._workers = workers
         self._batches: dict[Candidate, Sequence[Candidate]] = {}
         self._linked: dict[bytes, Built] = {}  # by the shipping object
         self._lock = threading.Lock()
 
-    def build(self, wanted: Sequence[Candidate]) -> None:
+    def build(self, wanted: Sequence[Candidate], width: int = 1) -> None:
+        """In few batches, since each pays for parsing the headers, but in enough for `width` jobs if there is work."""
         new = [candidate for candidate in wanted if candidate not in self.results]
         for candidate in filter(self.shipping.__contains__, new):
-            self.results[candidate] = self._link(self.shipping[candidate])
-        members = tuple(candidate for candidate in new if candidate not in self.shipping)
-        if not members:
-            return
-        self._batches |= dict.fromkeys(members, members)
-        batch = Batch(members, (self._target,))
-        if not self._workers:
-            self.results.update(build_batch(self._candidates, batch, self._backend, self._folder))
-            return
-        with self._workers.lease(needs=self._memory_needed()) as worker:
-            self.results.update(worker.call(fulfil, self._order(batch)))
+            self.results[candidate] = self._link_shipping(self.shipping[candidate])
+        rest = tuple(candidate for candidate in new if candidate not in self.shipping)
+        count = max(min(width, len(rest) // _FEWEST_WORTH_A_JOB), cdiv(len(rest), self._builder.largest_group))
+        jobs.parallel(self._build, [Batch(rest[first::count], (self._target,)) for first in range(count)])
+
+    def loadable(self, candidate: Candidate) -> Loadable:
+        self.build([candidate])
+        built = self.results[candidate]
+        if isinstance(built, CompileError):
+            raise built
+        return built
 
     def built_with(self, candidate: Candidate) -> Sequence[Candidate]:
         """It is one of them."""
         return self._batches.get(candidate, [candidate])
 
-    def _link(self, shipping: Shipping) -> Loadable:
+    def _build(self, batch: Batch) -> None:
+        self._batches |= dict.fromkeys(batch.members, batch.members)
+        if not self._workers:
+            self.results.update(_build_batch(self._candidates, batch, self._link, self._folder))
+            return
+        with self._workers.lease(needs=self._memory_needed()) as worker:
+            self.results.update(worker.call(fulfil, self._order(batch)))
+
+    def _link_shipping(self, shipping: Shipping) -> Loadable:
         data = shipping.object.data
         with self._lock:
             if data not in self._linked:
-                self._linked[data] = LINKERS[self._backend].loadable(self._builder, shipping.object, self._target)
+                self._linked[data] = self._link(self._builder, shipping.object, self._target)
         library = self._linked[data]
         return place(library.data, shipping.symbol, library.inputs, self._folder)
 
@@ -151,7 +163,7 @@ class Batches:
         known = self._candidates.defaults
         defaults = {member: known[member] for member in batch.members if member in known}
         tools, recipe = self._builder.tools, self._builder.recipe
-        return Order(tools, recipe, self._candidates.op, defaults, batch, self._backend, self._folder)
+        return Order(tools, recipe, self._candidates.op, defaults, batch, self._link, self._folder)
 
     def _memory_needed(self) -> int:
         """A worker runs one stage at a time."""

@@ -1,100 +1,30 @@
 """All that one candidate has to go through: its checks, and then each timed workload."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from pipeline.device.device import Device
 from pipeline.device.outcome import Declined, Failure, Outcome, OutOfMemory, Timing
-from pipeline.errors import PipelineError
 from pipeline.model import space
-from pipeline.model.archs import Target
 from pipeline.model.findings import Finding, Found
-from pipeline.model.op import Candidate, Op, Variant, Workload
+from pipeline.model.op import Candidate, Op, Workload
 from pipeline.model.size_rules import SizeRule
 from pipeline.model.space import Default
-from pipeline.store.inputs import Inputs
-from pipeline.system import jobs
-from pipeline.system.workers import Worker, WorkerDied, WorkerTimeout, printed_before
-from pipeline.verify import check, counts, derived, smoke, timing
+from pipeline.system.workers import WorkerDied, WorkerTimeout
+from pipeline.verify import counts, derived, smoke, timing
 from pipeline.verify.baseline import Baseline
 from pipeline.verify.builds import Entry
 from pipeline.verify.check import run_check
-from pipeline.verify.derived import DECLARED, Layout
 from pipeline.verify.trial import Trial
-
-T = TypeVar("T")
+from pipeline.verify.trial_worker import TrialWorker
 
 # What a reference may take for a timed workload. The GPU waits for it.
 _AFFORDABLE_ELEMENTS = 1 << 22
 _AFFORDABLE_SECONDS = 10
 _HUGE_CURES = "`large` lets callers bring this. Handle it, refuse it with KP_CHECK or `requires`, or take `large` out"
-
-
-class Caller:
-    """A worker, while it is leased for one variant. What the reference reads is added to `read`."""
-
-    def __init__(
-        self, worker: Worker, op: Op, variant: Variant, target: Target, harness: Path, read: set[Inputs]
-    ) -> None:
-        self.worker = worker
-        self.op = op
-        self.variant = variant
-        self._target = target
-        self._harness = str(harness)
-        self._read = read
-
-    def checked(self, workload: Workload, arrangement: Layout = DECLARED) -> Trial:
-        return Trial(self.op, self.variant, workload, self._harness, self._target.sm, True, arrangement)
-
-    def unchecked(self, workload: Workload) -> Trial:
-        return Trial(self.op, self.variant, workload, self._harness, self._target.sm, checked=False)
-
-    def prepare(self, what: Trial, timeout: float | None = None) -> None:
-        try:
-            self._read.add(self.worker.call(check.prepare, what, timeout=timeout or jobs.current().timeout))
-        except (WorkerDied, WorkerTimeout) as error:
-            raise PipelineError(f"{self.op.reference}: {error}") from None
-
-    def can_prepare(self, what: Trial, timeout: float | None = None) -> bool:
-        """For sizes that the reference was not written for."""
-        try:
-            self.prepare(what, timeout)
-        except PipelineError:
-            return False
-        return True
-
-    def call(self, function: Callable[..., T], what: Trial, *args: object) -> T:
-        self.prepare(what)
-        return self.call_at_once(function, what, *args)
-
-    def call_at_once(self, function: Callable[..., T], what: Trial, *args: object) -> T:
-        """Whatever now happens to the worker is the fault of the candidate that it runs, and of no other."""
-        try:
-            result = self.worker.call(function, what, *args, timeout=self.op.tuning.timeout)
-        except Failure as failure:
-            if failure.sticky:
-                self.worker.stop()
-            else:
-                self._note_reads(what)
-            cause = f"{what.context}, {failure.cause}{printed_before(failure)}"
-            raise type(failure)(failure.kind, cause, lacks_lines=failure.lacks_lines) from None
-        except WorkerDied as error:
-            raise Failure(Found.CRASH, f"{what.context}, {error}") from None
-        except WorkerTimeout as error:
-            raise Failure(Found.TIMEOUT, f"{what.context}, {error}") from None
-        except MemoryError as error:
-            raise what.too_large(error) from None
-        self._note_reads(what)
-        return result
-
-    def _note_reads(self, what: Trial) -> None:
-        """The reference's compare() may have read files of its own."""
-        if what.checked:
-            self._read.add(self.worker.call(check.references_inputs, what, timeout=jobs.current().timeout))
 
 
 class Duties(NamedTuple):
@@ -111,6 +41,7 @@ class CandidateRun:
 
     def __init__(self, op: Op, device: Device, candidate: Candidate, entry: Entry, duties: Duties) -> None:
         self.candidate = candidate
+        self.is_checked = False
         self._op = op
         self._device = device
         self._entry = entry
@@ -137,26 +68,30 @@ class CandidateRun:
         passed = Outcome(self.candidate, "ok", timings=tuple(self._timings), findings=tuple(self._findings.values()))
         return replace(self._failed or passed, lacked_memory=self._lacked_memory)
 
-    def check(self, caller: Caller) -> None:
+    def check(self, worker: TrialWorker) -> None:
+        """Only the first call does anything."""
+        if self.is_checked:
+            return
+        self.is_checked = True
         if self._duties.is_final:
             return
         with self._ending_on_failure():
-            self._check_declared(caller)
-            self._check_derived(caller)
-            if self._duties.ships and not self._device.is_gpu:
-                self._smoke_runs(caller)
+            self._check_declared(worker)
+            self._check_derived(worker)
+            if self._duties.ships and not self._device.has_clock:
+                self._smoke_runs(worker)
             if self._duties.baselines and self._is_default:
-                self._check_at_full_size(caller)
+                self._check_at_full_size(worker)
 
-    def time(self, caller: Caller, workload: Workload) -> None:
+    def time(self, worker: TrialWorker, workload: Workload) -> None:
         if self.has_failed:
             return
         is_allowed = self._allows(workload)
         with self._ending_on_failure():
             if self._duties.times:
-                self._timings.append(self._time(caller, workload) if is_allowed else None)
+                self._timings.append(self._time(worker, workload) if is_allowed else None)
             elif self._duties.baselines and is_allowed:
-                self._compare_untimed(caller, workload)
+                self._compare_untimed(worker, workload)
 
     @contextmanager
     def _ending_on_failure(self) -> Iterator[None]:
@@ -175,38 +110,38 @@ class CandidateRun:
     def _default_for(self, workload: Workload) -> Candidate:
         return space.default_serving(self._op, self._duties.defaults, workload)
 
-    def _check(self, caller: Caller, check: Trial) -> None:
-        for finding in caller.call(run_check, check, self._entry):
+    def _check(self, worker: TrialWorker, check: Trial) -> None:
+        for finding in worker.call(run_check, check, self._entry):
             self._note(finding.kind, f"{check.context}, {finding.message}")
 
     def _note(self, kind: Found, message: str) -> None:
         self._findings.setdefault(kind, Finding(kind, message))
 
-    def _check_declared(self, caller: Caller) -> None:
+    def _check_declared(self, worker: TrialWorker) -> None:
         for workload in self._declared:
             try:
-                self._check(caller, caller.checked(workload))
+                self._check(worker, worker.checked(workload))
             except Declined:
                 if not self._may_decline:
                     raise
 
-    def _check_derived(self, caller: Caller) -> None:
-        for workload, arrangement in derived.derived_checks(self._op, caller.variant):
-            check = caller.checked(workload, arrangement)
-            if self._allows(workload) and (workload in self._declared or caller.can_prepare(check)):
-                self._check(caller, check)
+    def _check_derived(self, worker: TrialWorker) -> None:
+        for workload, arrangement in derived.derived_checks(self._op, worker.variant):
+            check = worker.checked(workload, arrangement)
+            if self._allows(workload) and (workload in self._declared or worker.can_prepare(check)):
+                self._check(worker, check)
 
-    def _smoke_runs(self, caller: Caller) -> None:
+    def _smoke_runs(self, worker: TrialWorker) -> None:
         for workload in self._allowed(self._op.tuning.workloads):
-            failure = self._smoke_run_at(caller, caller.unchecked(workload), smoke.STEPS_IF_HUGE)
+            failure = self._smoke_run_at(worker, worker.unchecked(workload), smoke.STEPS_IF_HUGE)
             if failure:
                 failure.cause = f"with the timed workload {workload}, {failure.cause}"
                 raise failure
-        for number, (workload, arrangement) in enumerate(derived.huge(self._op, caller.variant)):
-            check = replace(caller.unchecked(workload), layout=arrangement)
+        for number, (workload, arrangement) in enumerate(derived.huge(self._op, worker.variant)):
+            check = replace(worker.unchecked(workload), layout=arrangement)
             # The first dimension is the one that a grid is likeliest to stride over, and that takes long to overflow.
             steps = smoke.STEPS if number else smoke.STEPS_IF_GROWN
-            failure = self._smoke_run_at(caller, check, steps) if self._allows(workload) else None
+            failure = self._smoke_run_at(worker, check, steps) if self._allows(workload) else None
             if not failure or isinstance(failure, Declined):
                 continue
             failure.cause = f"{check.context}, {failure.cause}\n  {_HUGE_CURES}"
@@ -214,38 +149,38 @@ class CandidateRun:
                 raise failure
             self._note(Found.REFUSED_SIZE, failure.cause)
 
-    def _smoke_run_at(self, caller: Caller, check: Trial, steps: int) -> Failure | None:
+    def _smoke_run_at(self, worker: TrialWorker, check: Trial, steps: int) -> Failure | None:
         may_decline = self._default_for(check.workload) != self.candidate
         arguments = check, self._entry, may_decline, steps
         try:
-            return caller.worker.call(smoke.smoke_run, *arguments, timeout=self._op.tuning.timeout)
+            return worker.process.call(smoke.smoke_run, *arguments, timeout=self._op.tuning.timeout)
         except (WorkerDied, WorkerTimeout, MemoryError) as error:  # the zeros may have upset its host code
             self._note(Found.UNCHECKED_SIZE, f"{check.context}, it could not be run on zeros: {error}")
             return None
 
-    def _check_at_full_size(self, caller: Caller) -> None:
+    def _check_at_full_size(self, worker: TrialWorker) -> None:
         """On the timed workloads that it is the default for, and that the reference can afford."""
         for workload in self._allowed(self._op.tuning.workloads):
             if self._default_for(workload) != self.candidate:
                 continue
-            check = caller.checked(workload)
+            check = worker.checked(workload)
             is_small = derived.elements(self._op, workload) <= _AFFORDABLE_ELEMENTS
-            if is_small and caller.can_prepare(check, _AFFORDABLE_SECONDS):
-                self._check(caller, check)
+            if is_small and worker.can_prepare(check, _AFFORDABLE_SECONDS):
+                self._check(worker, check)
 
-    def _compare_untimed(self, caller: Caller, workload: Workload) -> None:
+    def _compare_untimed(self, worker: TrialWorker, workload: Workload) -> None:
         """A recorded winner may never have been compared, or only under another tolerance."""
         baseline = self._duties.baselines[self._default_for(workload)]
         try:
-            caller.call(timing.compare, caller.unchecked(workload), self._entry, baseline)
+            worker.call(timing.compare, worker.unchecked(workload), self._entry, baseline)
         except Declined:
             if not self._may_decline:
                 raise
 
-    def _time(self, caller: Caller, workload: Workload) -> Timing:
-        if not self._device.is_gpu:
+    def _time(self, worker: TrialWorker, workload: Workload) -> Timing:
+        if not self._device.has_clock:
             # On the checks themselves, whose arguments the worker has made already.
-            return Timing((caller.call(counts.work, caller.checked(workload), self._entry),))
+            return Timing((worker.call(counts.work, worker.checked(workload), self._entry),))
         baseline = self._duties.baselines.get(self._default_for(workload))
         may_give_up = not (self._duties.is_final or self._is_default)
-        return caller.call(timing.measure, caller.unchecked(workload), self._entry, baseline, may_give_up)
+        return worker.call(timing.measure, worker.unchecked(workload), self._entry, baseline, may_give_up)

@@ -1,6 +1,6 @@
 """Counting what an op's shipped candidates ask of the hardware. It takes the emulator, even where there is a GPU."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -22,10 +22,9 @@ from pipeline.project import layout
 from pipeline.system import files
 from pipeline.system.workers import Worker
 from pipeline.unity import kernel_names
-from pipeline.unity.batch import Batch
-from pipeline.verify import builds, counts, derived, evaluator
-from pipeline.verify.builds import Loadable
-from pipeline.verify.candidate_run import Caller
+from pipeline.verify import counts, derived
+from pipeline.verify.builds import Builds, Loadable, with_flags
+from pipeline.verify.trial_worker import TrialWorker
 
 
 class Counted(Struct, frozen=True):
@@ -56,7 +55,7 @@ def profile_all(builder: Builder, op: Op, shipped: Iterable[Shipped], folder: Pa
         # op.toml may have been edited since they were built.
         if entry.candidate.variant in op.variants and space.contains(op, entry.candidate, entry.target.sm):
             by_target.setdefault(entry.target, {})[entry.candidate] = None
-    twins = evaluator.with_flags(Candidates(builder, op, defaults={}), ["-lineinfo"])
+    twins = with_flags(Candidates(builder, op, defaults={}), ["-lineinfo"])
     found: Profiles = {
         one: why for target, own in by_target.items() if (why := op.no_emulator.get(str(target))) for one in own
     }
@@ -64,23 +63,12 @@ def profile_all(builder: Builder, op: Op, shipped: Iterable[Shipped], folder: Pa
     try:
         for target in sorted(by_target.keys() & op.emulated_targets):
             left = [candidate for candidate in by_target[target] if not isinstance(found.get(candidate), Counted)]
-            for candidate, built in _build(twins, left, target, folder).items():
-                found[candidate] = _count(worker, op, candidate, target, built)
+            builds = Builds(twins, target, partial(linker.emulated_loadable, harness=layout.COUNTING_HARNESS), folder)
+            builds.build(left)
+            found |= {candidate: _count(worker, op, candidate, target, builds.results[candidate]) for candidate in left}
     finally:
         worker.stop()
     return found
-
-
-def _build(
-    twins: Candidates, wanted: Sequence[Candidate], target: Target, folder: Path
-) -> dict[Candidate, Loadable | CompileError]:
-    link = partial(linker.emulated_loadable, harness=layout.COUNTING_HARNESS)
-    size = twins.builder.largest_group
-    built: dict[Candidate, Loadable | CompileError] = {}
-    for first in range(0, len(wanted), size):
-        batch = Batch(tuple(wanted[first : first + size]), (target,))
-        built |= builds.build_with(link, twins, batch, folder)
-    return {candidate: built[candidate] for candidate in wanted}
 
 
 def _count(
@@ -90,11 +78,11 @@ def _count(
         return "it does not compile"
     rule = space.size_rule(op, candidate, target.sm)
     checks = op.calling(op.checks, candidate.variant, rule)
-    caller = Caller(worker, op, candidate.variant, target, layout.COUNTING_HARNESS, read=set())
+    trials = TrialWorker(worker, op, candidate.variant, target, layout.COUNTING_HARNESS, read=set())
     why_not = "no check runs a kernel"
     for check in sorted(checks, key=partial(derived.elements, op), reverse=True):
         try:
-            launches = caller.call_at_once(counts.count, caller.unchecked(check), built.entry)
+            launches = trials.call_at_once(counts.count, trials.unchecked(check), built.entry)
         except (Failure, PipelineError) as error:
             why_not = error.cause if isinstance(error, Failure) else str(error)
             continue

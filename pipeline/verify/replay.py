@@ -28,14 +28,8 @@ Say = Callable[[str], object]
 
 class Plan(Struct, frozen=True):
     entry: Entry
-    checks: list[Trial]
+    usual: list[Trial]  # what runs unless --timed is given
     timed: list[Trial]
-    is_gpu: bool
-
-    @property
-    def usual(self) -> list[Trial]:
-        """On a GPU, the reference may need minutes for a timed workload."""
-        return self.checks if self.is_gpu else [*self.checks, *self.timed]
 
 
 def main(program: str) -> int:

@@ -8,23 +8,25 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pipeline.codegen import kernel
 from pipeline.compile.candidates import Candidates
 from pipeline.compile.objects import by_entry, objects_in
 from pipeline.compile.objects import shipped as listed_as_shipped
-from pipeline.device.device import Device, Emulator
+from pipeline.device.device import Device, Emulator, gpus
 from pipeline.device.outcome import Failure, Outcome
 from pipeline.device.pools import Pools
 from pipeline.errors import CannotEmulate, PipelineError
 from pipeline.model import findings
 from pipeline.model.archs import Backend, Target
 from pipeline.model.findings import Finding, Found
-from pipeline.model.op import Candidate, Op, Variant, label
+from pipeline.model.op import Candidate, Variant, label
 from pipeline.nvcc import cmdline
 from pipeline.project import layout
 from pipeline.store.inputs import Inputs, merged
 from pipeline.system import jobs
+from pipeline.verify import check, compare, derived
 from pipeline.verify.builds import Shipping
-from pipeline.verify.evaluator import Evaluator, Runner
+from pipeline.verify.evaluator import Evaluator
 
 
 class Verdict(NamedTuple):
@@ -35,14 +37,13 @@ class Verdict(NamedTuple):
 def verify(candidates: Candidates, devices: Sequence[Device], pools: Pools, folder: Path) -> Verdict:
     """Raises if anything is wrong. The emulator runs beside any GPU, since it sees bugs that a GPU hides."""
     op = candidates.op
-    reviewed = _review(op, devices[0], pools)
-    places = [(device, target) for device in devices if device.is_gpu for target in device.targets_for(op)]
+    reviewed = _review(Evaluator(candidates, devices[0], min(op.targets), pools, folder))
+    places = [(gpu, target) for gpu in gpus(devices) for target in gpu.targets_for(op)]
     on_gpus = {target.dotted for _, target in places}
     notes = []
-    # Machine code and PTX for one architecture come from the same PTX.
-    for target in {
-        target.dotted: target for target in sorted(op.targets, key=lambda target: (target.sm, not target.ptx))
-    }.values():
+    # Machine code and PTX for one architecture come from the same PTX, so the first stands for both.
+    distinct = {target.dotted: target for target in sorted(op.targets, key=lambda one: (one.sm, not one.ptx))}
+    for target in distinct.values():
         if not (why := op.no_emulator.get(str(target))):
             places.append((Emulator(), target))
         elif target.dotted not in on_gpus:
@@ -56,7 +57,8 @@ def verify(candidates: Candidates, devices: Sequence[Device], pools: Pools, fold
 
     def run(evaluator: Evaluator) -> list[Outcome]:
         try:
-            return _run_all(evaluator, list(shipped[evaluator.target]))
+            groups = evaluator.device.groups(shipped[evaluator.target])
+            return [outcome for passed in jobs.parallel(partial(_run, evaluator), groups) for outcome in passed]
         except CannotEmulate:
             if evaluator.target.dotted not in on_gpus:
                 raise
@@ -71,25 +73,36 @@ def verify(candidates: Candidates, devices: Sequence[Device], pools: Pools, fold
     return Verdict(inputs, [*reviewed.notes, *notes, *warnings.values()])
 
 
-def call_package(op: Op, device: Device, pools: Pools, package: Path) -> Inputs:
+def call_package(evaluator: Evaluator, package: Path) -> Inputs:
     """Raises if a check is wrong when it is called as users will."""
-    runner = Runner(op, device, device.targets_for(op)[0], pools.runners(device))
+    op = evaluator.op
 
     def call(variant: Variant) -> None:
         try:
-            runner.check_package(variant, package)
+            with evaluator.worker(variant, [package]) as worker:
+                for workload in op.fitting(op.checks, variant):
+                    worker.call(check.check_package, worker.checked(workload), package, bool(evaluator.device.seats))
         except Failure as failure:
             raise PipelineError(f"{op.name} {label(variant)} is wrong in the finished package: {failure}") from None
 
     jobs.parallel(call, op.variants)
-    return runner.inputs
+    return evaluator.inputs
 
 
-def _review(op: Op, device: Device, pools: Pools) -> Verdict:
+def as_compiled(candidates: Candidates, target: Target) -> dict[Candidate, Shipping]:
+    """The defaults, in the objects that `compile` has made."""
+    op = candidates.op
+    objects = by_entry(candidates.builder.compiler, objects_in(layout.objects(op.name)))
+    symbols = {default: kernel.entry(op, default) for default in candidates.defaults_for(target)}
+    return {default: Shipping(objects[symbol], symbol) for default, symbol in symbols.items()}
+
+
+def _review(evaluator: Evaluator) -> Verdict:
     """Runs the reference on each check, to see that it can fail. The device need not be able to run the op."""
-    runner = Runner(op, device, min(op.targets), pools.runners(device))
+    op = evaluator.op
     found: dict[tuple[str, Found], Finding] = {}
-    for variant, by_place in zip(op.variants, jobs.parallel(runner.review, op.variants), strict=True):
+    reviews = jobs.parallel(partial(_review_variant, evaluator), op.variants)
+    for variant, by_place in zip(op.variants, reviews, strict=True):
         for_variant = f" for {label(variant)}" if variant else ""
         # Variants mostly have the same to say, so the first speaks for all.
         for place, remarks in by_place.items():
@@ -97,20 +110,24 @@ def _review(op: Op, device: Device, pools: Pools) -> Verdict:
                 verb = " can tell nothing" if remark.kind == Found.USELESS_CHECK else ""
                 message = f"{op.file}: {place}{verb}{for_variant}: {remark.message}"
                 found.setdefault((place, remark.kind), Finding(remark.kind, message))
-    return Verdict(runner.inputs, findings.report(op, list(found.values())))
+    return Verdict(evaluator.inputs, findings.report(op, list(found.values())))
 
 
-def _run_all(evaluator: Evaluator, shipped: Sequence[Candidate]) -> list[Outcome]:
-    # A GPU takes a variant's candidates together, so that they share their arguments.
-    groups = _by_variant(shipped) if evaluator.device.is_gpu else [[candidate] for candidate in shipped]
-    return [outcome for passed in jobs.parallel(partial(_run, evaluator), groups) for outcome in passed]
-
-
-def _by_variant(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
-    groups: defaultdict[str, list[Candidate]] = defaultdict(list)
-    for candidate in candidates:
-        groups[label(candidate.variant)].append(candidate)
-    return list(groups.values())
+def _review_variant(evaluator: Evaluator, variant: Variant) -> dict[str, list[Finding]]:
+    """What is amiss with the checks themselves, by their place in op.toml."""
+    op = evaluator.op
+    found = {}
+    with evaluator.worker(variant) as worker:
+        for number, declared in enumerate(op.checks):
+            for trial in map(worker.checked, op.fitting((declared,), variant)):
+                worker.prepare(trial)
+                found[f"checks[{number}]"] = worker.process.call(compare.review, trial, timeout=jobs.current().timeout)
+    if not op.calling(op.checks, variant):
+        found["checks"] = [Finding(Found.USELESS_CHECK, "all their results are empty, so no kernel runs. Add one")]
+    for written, read in derived.unchecked_aliases(op, variant):
+        why = f"no check lets {written} and {read} be one contiguous tensor. Add one that gives them one shape"
+        found["may_alias"] = [Finding(Found.USELESS_CHECK, why)]
+    return found
 
 
 def _run(evaluator: Evaluator, group: Sequence[Candidate]) -> list[Outcome]:

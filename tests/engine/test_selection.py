@@ -52,3 +52,12 @@ def test_only_never_touches_the_library(project):
     assert "skipped: link: with only=dtype:float64, the library would be partial" in run
     assert project.contents() == whole
     assert "would be partial" in project.fails("link", "only=dtype:float64")
+
+
+def test_with_no_gpu_one_op_is_verified_without_tuning_or_building_another(project):
+    project.op().op("other")
+    stages = ("codegen", "check", "compile", "dispatch", "verify")
+    assert project.doit("verify:twice").ran == {"_device", *(f"{stage}:twice" for stage in stages)}
+    project.doit()
+    ran = project.edit("kernels/other/k.cu", "2 * x[i]", "x[i] + x[i]").doit().ran
+    assert {task for task in ran if task.startswith("verify")} == {"verify:other"}

@@ -1,4 +1,7 @@
-"""What the tests on a real GPU share. Its logic is tested with the stand-in, in tests/device/test_hardware_checks.py."""
+"""What the tests on a real GPU share.
+
+Its logic is tested with the stand-in, in tests/device/test_hardware_checks.py.
+"""
 
 import contextlib
 import fcntl

@@ -139,3 +139,7 @@ def test_no_gpu_says_why(gpu, env, cause):
 
 def test_the_real_runtime_is_asked_too(project):
     assert "device=gpu, but" in project.op().fails("_device", "device=gpu", env={"CUDA_VISIBLE_DEVICES": ""})
+
+
+def test_with_a_gpu_an_op_is_tuned_before_it_is_verified(gpu):
+    assert "tune:bump" in gpu.doit("verify:bump").ran

@@ -18,7 +18,8 @@ from pipeline.model.op import label
 from pipeline.project import layout
 from pipeline.steps.context import BuildContext
 from pipeline.system import files, jobs, process
-from pipeline.verify.evaluator import Runner
+from pipeline.verify import timing
+from pipeline.verify.evaluator import Evaluator
 
 _SUBMODULE_MODE = "160000"
 
@@ -122,10 +123,12 @@ def _time_both(context: BuildContext, before: Runnable, now: Runnable) -> Timed:
     call = now.call
     op = next(op for op in context.library.ops if op.name == call.op)
     gpu = next(device for device in chosen() if device.name == call.device)
-    runner = Runner(op, gpu, gpu.targets_for(op)[0], context.pools.runners(gpu))
+    evaluator = Evaluator(context.candidates(op), gpu, gpu.targets_for(op)[0], context.pools, layout.SNAPSHOT)
     candidate = f"{label(call.variant)} {comparison.described_params(before.params, now.params)}".strip()
     try:
-        old_timing, new_timing = runner.time_in_turns(call.variant, call.workload, [before.entry, now.entry])
+        with evaluator.worker(call.variant, [before.entry.library, now.entry.library]) as worker:
+            trial = worker.unchecked(call.workload)
+            old_timing, new_timing = worker.call(timing.measure_in_turns, trial, [before.entry, now.entry])
     except Failure as failure:
         raise PipelineError(f"{op.name} {candidate} can't be timed on {gpu.name}: {failure.cause}") from None
     return Timed(op.name, candidate, str(call.workload), gpu.name, old_timing, new_timing)

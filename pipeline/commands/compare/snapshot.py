@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from pipeline.compile.candidates import Candidates
 from pipeline.compile.objects import listed
-from pipeline.device.device import Device, chosen
+from pipeline.device.device import Device, chosen, gpus
+from pipeline.device.linker import LINKERS
 from pipeline.dispatch.shipment import WINNER_SUFFIX, Shipment
-from pipeline.errors import CompileError
 from pipeline.model import space
 from pipeline.model.archs import Target
 from pipeline.model.op import Candidate, Op, Params, Variant, Workload, label
@@ -22,7 +22,7 @@ from pipeline.project import layout
 from pipeline.steps.context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.unity import kernel_names, splitter
-from pipeline.verify.builds import Batches, Entry
+from pipeline.verify.builds import Builds, Entry
 from pipeline.verify.profiles import Counted, prepare, profile_all
 
 FILE = layout.SNAPSHOT / "snapshot.msgpack"
@@ -119,8 +119,8 @@ def _of_op(candidates: Candidates) -> Snapshot:
         counted = profiles[candidate]
         is_for_another_target = isinstance(counted, Counted) and counted.target != target
         items[place] = Item(place, candidate.params, own, "" if is_for_another_target else counted)
-    gpus = [device for device in chosen() if device.is_gpu and device.targets_for(op)]
-    runnables = [one for gpu in gpus for one in _runnables(candidates, shipment.entries, gpu)]
+    able = [gpu for gpu in gpus(chosen()) if gpu.targets_for(op)]
+    runnables = [one for gpu in able for one in _runnables(candidates, shipment.entries, gpu)]
     return Snapshot(list(items.values()), runnables)
 
 
@@ -147,14 +147,10 @@ def _runnables(candidates: Candidates, entries: Sequence[DispatchEntry], gpu: De
         for workload in op.calling(op.tuning.workloads, variant)
     ]
     takers = [_taker(candidates, entries, call, target) for call in calls]
-    batches = Batches(candidates, target, gpu.backend, layout.SNAPSHOT, workers=None)
-    distinct = list(dict.fromkeys(takers))
-    for first in range(0, len(distinct), batches.largest):
-        batches.build(distinct[first : first + batches.largest])
+    builds = Builds(candidates, target, LINKERS[gpu.backend].loadable, layout.SNAPSHOT)
+    builds.build(list(dict.fromkeys(takers)))
     for call, taker in zip(calls, takers, strict=True):
-        built = batches.results[taker]
-        if isinstance(built, CompileError):
-            raise built
+        built = builds.loadable(taker)
         yield Runnable(call, taker.params, built.entry, built.code)
 
 

@@ -1,0 +1,82 @@
+"""A worker while it runs one variant's trials. A hang or a crash there becomes the candidate's `Failure`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pipeline.device.outcome import Failure
+from pipeline.errors import PipelineError
+from pipeline.model.archs import Target
+from pipeline.model.findings import Found
+from pipeline.model.op import Op, Variant, Workload
+from pipeline.store.inputs import Inputs
+from pipeline.system import jobs
+from pipeline.system.workers import Worker, WorkerDied, WorkerTimeout, printed_before
+from pipeline.verify import check
+from pipeline.verify.derived import DECLARED, Layout
+from pipeline.verify.trial import Trial
+
+T = TypeVar("T")
+
+
+class TrialWorker:
+    """A worker, while it is leased for one variant. What the reference reads is added to `read`."""
+
+    def __init__(
+        self, worker: Worker, op: Op, variant: Variant, target: Target, harness: Path, read: set[Inputs]
+    ) -> None:
+        self.process = worker
+        self.op = op
+        self.variant = variant
+        self._target = target
+        self._harness = str(harness)
+        self._read = read
+
+    def checked(self, workload: Workload, arrangement: Layout = DECLARED) -> Trial:
+        return Trial(self.op, self.variant, workload, self._harness, self._target.sm, True, arrangement)
+
+    def unchecked(self, workload: Workload) -> Trial:
+        return Trial(self.op, self.variant, workload, self._harness, self._target.sm, checked=False)
+
+    def prepare(self, what: Trial, timeout: float | None = None) -> None:
+        try:
+            self._read.add(self.process.call(check.prepare, what, timeout=timeout or jobs.current().timeout))
+        except (WorkerDied, WorkerTimeout) as error:
+            raise PipelineError(f"{self.op.reference}: {error}") from None
+
+    def can_prepare(self, what: Trial, timeout: float | None = None) -> bool:
+        """For sizes that the reference was not written for."""
+        try:
+            self.prepare(what, timeout)
+        except PipelineError:
+            return False
+        return True
+
+    def call(self, function: Callable[..., T], what: Trial, *args: object) -> T:
+        self.prepare(what)
+        return self.call_at_once(function, what, *args)
+
+    def call_at_once(self, function: Callable[..., T], what: Trial, *args: object) -> T:
+        """Whatever now happens to the worker is the fault of the candidate that it runs, and of no other."""
+        try:
+            result = self.process.call(function, what, *args, timeout=self.op.tuning.timeout)
+        except Failure as failure:
+            if failure.sticky:
+                self.process.stop()
+            else:
+                self._note_reads(what)
+            cause = f"{what.context}, {failure.cause}{printed_before(failure)}"
+            raise type(failure)(failure.kind, cause, lacks_lines=failure.lacks_lines) from None
+        except WorkerDied as error:
+            raise Failure(Found.CRASH, f"{what.context}, {error}") from None
+        except WorkerTimeout as error:
+            raise Failure(Found.TIMEOUT, f"{what.context}, {error}") from None
+        except MemoryError as error:
+            raise what.too_large(error) from None
+        self._note_reads(what)
+        return result
+
+    def _note_reads(self, what: Trial) -> None:
+        """The reference's compare() may have read files of its own."""
+        if what.checked:
+            self._read.add(self.process.call(check.references_inputs, what, timeout=jobs.current().timeout))

@@ -29,12 +29,15 @@ struct alignas(COPY_BYTES) Tile {
   __device__ void start_copy(const kp::Tensor<const scalar_t>& matrix, int64_t top, int64_t left) {
     constexpr int THREADS_PER_ROW = COLS / CHUNK;
     constexpr int ROWS_PER_PASS = THREADS / THREADS_PER_ROW;
-    static_assert(ROWS % ROWS_PER_PASS == 0);
+    static_assert(ROWS % ROWS_PER_PASS == 0 && ROWS_PER_PASS % SQUARE == 0);
     const int64_t rows = matrix.size(0), cols = matrix.size(1);
     const int col = threadIdx.x % THREADS_PER_ROW * CHUNK;
+    // Eight threads' copies land together. Where they fill two short rows, those must be four apart to share no bank.
+    const int slot = threadIdx.x / THREADS_PER_ROW;
+    const int first_row = slot / SQUARE * SQUARE + slot % 2 * (SQUARE / 2) + slot % SQUARE / 2;
 #pragma unroll
     for (int pass = 0; pass < ROWS / ROWS_PER_PASS; ++pass) {
-      const int row = pass * ROWS_PER_PASS + threadIdx.x / THREADS_PER_ROW;
+      const int row = pass * ROWS_PER_PASS + first_row;
       const bool inside = top + row < rows && left + col < cols;
       const int64_t offset = inside ? (top + row) * cols + left + col : 0;
       copy_async(&items[row][col], matrix.data() + offset, inside);

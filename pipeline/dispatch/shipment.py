@@ -10,7 +10,7 @@ from pipeline.model.archs import Target
 from pipeline.model.op import Candidate, label
 from pipeline.model.winner import DispatchEntry
 from pipeline.tune import tuning_file
-from pipeline.tune.provenance import CurrentProvenance
+from pipeline.tune.fingerprint import Fingerprints
 from pipeline.tune.tuning_file import Tuned, TuningFile
 
 # Added to a winner's entry point, since a candidate may be the default for one target and a winner for another.
@@ -23,7 +23,7 @@ class Shipment:
         self.notes: list[str] = []  # of what is not shipped, or may no longer be the fastest
         self._op = op = candidates.op
         self._defaults = candidates.defaults
-        self._provenance = CurrentProvenance(candidates)
+        self._fingerprints = Fingerprints(candidates)
         for variant in op.variants:
             for target in op.targets:
                 for candidate, rule in candidates.defaults_of(variant, target):
@@ -31,7 +31,7 @@ class Shipment:
         for path in tuning_file.paths(op):
             self._add_file(tuning_file.read(path))
         self.notes += self._untuned()
-        self.inputs = self._provenance.inputs  # that decide whether a winner is stale
+        self.inputs = self._fingerprints.inputs  # that decide whether a winner is stale
 
     def unbuilt(self) -> Wanted:
         """The winners that `compile` has not built, each with just the targets that it won."""
@@ -47,7 +47,7 @@ class Shipment:
             self.notes.append(f"unused: {file.path}, since {self._op.name} is not built for sm_{file.sm}")
             return
         for tuned in file.matching(self._op.variants):
-            now = self._provenance.provenance(tuned.variant, file.sm, tuned.winners)
+            now = self._fingerprints.provenance(tuned.variant, file.sm, tuned.winners)
             if changed := tuned.provenance.changes(now):
                 causes = " and ".join(changed)
                 self.notes.append(f"stale: {file.path} is shipped, but {causes} changed since it was measured")

@@ -44,7 +44,8 @@ def read(table: TuneTable, schema: Schema, axes: Axes, sizing: Sizing, workloads
         return free_names_in(text) & size_names
 
     def checked(given: str) -> str:
-        text = expression(given, axes, dtype_axes(axes, schema), [*constants, *sorted(size_names)])
+        others = dict.fromkeys(sorted({*constants, *size_names}), ()) | table.params
+        text = expression(given, axes, dtype_axes(axes, schema), others)
         if sizes_in(text):
             for outline in size_rules.outlines(text, sizes_in(text)):
                 sizing.requirement(outline)

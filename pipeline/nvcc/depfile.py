@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from pipeline.nvcc import lexer
+
 ALL = ("-MD", "--generate-dependencies-with-compile")
 NOT_SYSTEM = ("-MMD", "--generate-nonsystem-dependencies-with-compile")
-
-_MARKER = rb'\n# \d+ "((?:[^"\\\n]|\\.)*)"([ \d]*)'
-_SYSTEM_HEADER = b"3"  # among a line marker's flags
 
 
 def options(path: Path) -> list[str]:
@@ -30,8 +29,8 @@ def listed(preprocessed: Iterable[bytes], with_system: bool) -> list[str]:
     """nvcc makes its own depfile from the line markers of the preprocessed files."""
     is_system: dict[bytes, bool] = {}
     for text in preprocessed:
-        for name, flags in re.findall(_MARKER, b"\n" + text):
-            is_system.setdefault(name, _SYSTEM_HEADER in flags)
+        for name, flags in re.findall(rf"\n{lexer.LINE_MARKER}".encode(), b"\n" + text):
+            is_system.setdefault(name, lexer.SYSTEM.encode() in flags)
     names = [name for name in is_system if with_system or not is_system[name]]
     # The ones left out are <built-in>, <command-line> and the working folder.
     return [os.fsdecode(name) for name in names if not name.startswith(b"<") and not name.endswith(b"//")]

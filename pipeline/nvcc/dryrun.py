@@ -9,12 +9,22 @@ from pathlib import Path
 
 from pipeline.errors import CompileError
 from pipeline.nvcc import cmdline, environment, positions
-from pipeline.nvcc.plan import CICC, CUDAFE, FATBINARY, HOST, PREPROCESS, PTXAS, VERIFY, Plan, Stage, Uncacheable
-from pipeline.nvcc.toolchain import QUERY_URGENCY
+from pipeline.nvcc.plan import (
+    CICC,
+    CUDAFE,
+    FATBINARY,
+    HOST,
+    PREPROCESS,
+    PTXAS,
+    QUERY_URGENCY,
+    VERIFY,
+    Listing,
+    Plan,
+    Stage,
+    Uncacheable,
+)
 from pipeline.system import process
 
-_PREFIX = "#$ "  # of each line that is part of the plan
-_NOT_STAGES = ("rm ", "-- Filter Dependencies --")
 _TOOL_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "NVVMIR_LIBRARY_DIR")
 
 _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""")
@@ -66,19 +76,10 @@ def with_source_in(folder: str, dryrun: str) -> str:
 
 def parse(dryrun: str, keep: str) -> Plan:
     """`keep` is the folder that holds every file which a stage writes."""
-    assigned: dict[str, str] = {}
+    assigned, commands, warnings = Listing.of(dryrun)
     stages: list[Stage] = []
-    warnings = ""
-    for line in dryrun.splitlines(keepends=True):
-        if not line.startswith(_PREFIX):
-            warnings += line
-            continue
-        text = line.removeprefix(_PREFIX).strip()
-        assignment = re.match(r"(?P<name>\w+)=(?P<value>.*)", text)
-        if assignment:
-            assigned[assignment["name"]] = assignment["value"]
-        elif not text.startswith(_NOT_STAGES):
-            stages.append(_stage(_words(text, assigned), keep, stages))
+    for text in commands:
+        stages.append(_stage(_words(text, assigned), keep, stages))
     if not stages:
         raise Uncacheable("no stages")
     env = {name: assigned[name] for name in _TOOL_VARIABLES if name in assigned}

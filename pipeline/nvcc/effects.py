@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import cmdline, environment, includes, toolchain
-from pipeline.nvcc.plan import CICC, CUDAFE, FATBINARY, PTXAS
+from pipeline.nvcc import cmdline, environment, includes
+from pipeline.nvcc.plan import CICC, CUDAFE, FATBINARY, PTXAS, QUERY_URGENCY, Listing
 from pipeline.system import files, process
 
 _PROBE = "kp_probe"  # a dry run needs no such file
@@ -21,9 +21,7 @@ _STANDARD = "-std=c++17"  # in both plans, since nvcc's default follows the host
 _HOST = "the host compiler"
 
 _FOLDER_OPTIONS = ("-iquote", "-I", "-isystem", "-idirafter")
-_FORCING_OPTIONS = ("-include", "-imacros")
-_MACHINE_OPTIONS = ("--sysroot", "-isysroot", "--gcc-toolchain", "-B", "-L")
-_PATH_OPTIONS = _FOLDER_OPTIONS + _FORCING_OPTIONS + _MACHINE_OPTIONS
+_PATH_OPTIONS = (*_FOLDER_OPTIONS, "-include", "-imacros", "--sysroot", "-isysroot", "--gcc-toolchain", "-B", "-L")
 # Messages, nvcc's own temporary files, and leave to use another host compiler.
 _NO_EFFECT = re.compile(
     rf"-v|--verbose|-w|-W(?![ap],).*|-f(file|debug|macro)-prefix-map=.*|.*({_PROBE}|tmpxft_).*|>|2>&1"
@@ -33,25 +31,22 @@ _NO_EFFECT = re.compile(
 
 class Effects(NamedTuple):
     options: list[str]  # the same on every machine, so without those that say where headers are
-    quoted_folders: tuple[str, ...]  # searched first, for a header in quotes
-    folders: tuple[str, ...]  # in the order of the search
     foreign_folders: tuple[str, ...]  # the toolkit's and the system's
-    forced: tuple[str, ...]  # headers that are included before the source
-    read: tuple[str, ...]  # files of options
+    read: list[str]  # files of options
 
 
-class _Listing:
-    """A dry run, with the options that name paths set apart."""
+class _Options:
+    """Those of a dry run, with the ones that name paths set apart."""
 
     def __init__(self, cmd: Sequence[str], env: dict[str, str]) -> None:
         self.options: defaultdict[str, list[str]] = defaultdict(list)  # by tool
         self.paths: defaultdict[str, list[str]] = defaultdict(list)  # by option
         self.read: list[str] = []
         self.host = ""
-        text = process.run([*cmd, "--dryrun"], env=env, error=CompileError, urgency=toolchain.QUERY_URGENCY)
-        self.variables: dict[str, str] = dict(re.findall(r"^#\$ (\w+)=(.*)$", text, re.M))
-        for line in re.findall(r"^#\$ (?!\w+=|rm |-- )(.*)$", text, re.M):
-            self._add_command(*_split(line))
+        text = process.run([*cmd, "--dryrun"], env=env, error=CompileError, urgency=QUERY_URGENCY)
+        self.variables, commands, _ = Listing.of(text)
+        for command in commands:
+            self._add_command(*_split(command))
 
     def _add_command(self, program: str, *args: str) -> None:
         tool = os.path.basename(program)
@@ -85,34 +80,20 @@ def ask(nvcc: str, args: Sequence[str], gencode: Sequence[str], suffix: str) -> 
     """Of `args`, on a source with this `suffix`. The architecture in `gencode` is no part of the answer."""
     common = ["-c", _PROBE + suffix, *gencode]
     standard = [] if cmdline.has(cmdline.with_hidden(args), "-std", "--std") else [_STANDARD]
-    given = _Listing([nvcc, *common, *standard, *cmdline.split(args, *cmdline.THREADS).rest], env={})
+    given = _Options([nvcc, *common, *standard, *cmdline.split(args, *cmdline.THREADS).rest], env={})
     unwrapped = f"{given.variables['_HERE_']}/nvcc"
     blanked = dict.fromkeys(environment.PLAN, "")
-    bare = _Listing([unwrapped, *common, _STANDARD, f"-ccbin={given.host}"], env=blanked)
+    bare = _Options([unwrapped, *common, _STANDARD, f"-ccbin={given.host}"], env=blanked)
 
     options = _differences(given, bare)
     options += [f"{name}={os.environ[name]}" for name in environment.DEVICE if os.environ.get(name)]
     toolkit = [folder for option in _FOLDER_OPTIONS for folder in bare.paths[option]]
     system = includes.system_folders([given.host, *(f"--sysroot={root}" for root in given.paths["--sysroot"])])
-    folders = [
-        *given.paths["-I"],
-        *_folders_in("CPATH"),
-        *given.paths["-isystem"],
-        *_folders_in("CPLUS_INCLUDE_PATH"),
-        *system,
-        *given.paths["-idirafter"],
-    ]
-    return Effects(
-        options=[option.replace(os.getcwd(), ".") for option in options],
-        quoted_folders=_distinct(given.paths["-iquote"]),
-        folders=_distinct(folders),
-        foreign_folders=_distinct([*toolkit, *system]),
-        forced=_distinct([name for option in _FORCING_OPTIONS for name in given.paths[option]]),
-        read=_distinct([*cmdline.options_files(cmdline.with_hidden(args)), *filter(os.path.isfile, given.read)]),
-    )
+    read = [*cmdline.options_files(cmdline.with_hidden(args)), *given.read]
+    return Effects([option.replace(os.getcwd(), ".") for option in options], (*toolkit, *system), read)
 
 
-def _differences(given: _Listing, bare: _Listing) -> list[str]:
+def _differences(given: _Options, bare: _Options) -> list[str]:
     found = []
     for tool in sorted(given.options.keys() | bare.options.keys()):
         found += [f"{tool} with {word}" for word in _without(given.options[tool], bare.options[tool])]
@@ -134,12 +115,3 @@ def _split(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError:  # a quote that is never closed, which is for the compile to complain of
         return text.split()
-
-
-def _folders_in(variable: str) -> list[str]:
-    value = os.environ.get(variable)
-    return [folder or "." for folder in value.split(os.pathsep)] if value else []
-
-
-def _distinct(names: Sequence[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))

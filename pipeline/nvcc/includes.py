@@ -14,14 +14,14 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pipeline.nvcc.lexer import blank_comments
-from pipeline.nvcc.toolchain import QUERY_URGENCY
+from pipeline.nvcc.lexer import HEADER_NAME, blank_comments
+from pipeline.nvcc.plan import QUERY_URGENCY
 from pipeline.store.inputs import ASSEMBLERS_FILE, CLOCK, COMPUTED_HEADER, Checker, FileStates, Inputs, Watch
 from pipeline.store.states import CHANGING, FOLDER, PRESENT, mtime
 from pipeline.system import process
 from pipeline.system.files import ABSENT
 
-_HEADER = rb'<([^>\n]+)>|"([^"\n]+)"'
+_HEADER = HEADER_NAME.encode()
 # These three match in comments and dead branches too, which costs only a needless look.
 _INCLUDE = rb"(?:include|INCLUDE)\w*[ \t(]*(?:" + _HEADER + rb")"
 _COMPUTED_INCLUDE = rb"(?m)^[ \t]*#[ \t]*include(?:_next)?[ \t]+\w"

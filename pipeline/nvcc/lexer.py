@@ -26,12 +26,26 @@ CHARACTER = rf"'(?:{_ONE_CHARACTER}|{_ONE_ESCAPE}|{_SEVERAL_CHARACTERS})'"
 
 _COMMENT_OR_LITERAL = "|".join([LINE_COMMENT, BLOCK_COMMENT, RAW_STRING, STRING, CHARACTER])
 
+# The preprocessor spells a letter outside ASCII as \U000000e9.
+NAME_CHARACTER = r"[\w$\\]"
+NAME = rf"(?!\d){NAME_CHARACTER}+"
+NUMBER = r"\.?\d(?:[eEpP][+-]|'?[\w.])*"
+HEADER_NAME = r'<(?P<angled>[^>\n]+)>|"(?P<quoted>[^"\n]+)"'
+# In preprocessed text. Among the flags, 1 enters a file, 2 returns to one, and 3 marks a system header.
+LINE_MARKER = r'# \d+ "(?P<path>(?:[^"\\\n]|\\.)*)"(?P<flags>[ \d]*)'
+ENTERS, SYSTEM = "1", "3"
+
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(?P<name>\w+)(?P<rest>(?:\\\n|.)*)", re.M)
 _LINE = re.compile(r"^[ \t]*#[ \t]*line[ \t]+(?P<number>\d+).*\n", re.M)
 _FIRST_WORD = re.compile(r"(?:[ \t]|\\\n)*(?P<word>\w+)")
 _SPLICE = re.compile(r"\\[ \t\f\v]*\n")
 _LINE_END = re.compile(r"\r\n?")
 _ODD_SPACE = re.compile(r"[\f\v\0]")
+
+
+def token_pattern(long_operators: str, literal: str = f"{STRING}|{CHARACTER}") -> re.Pattern[str]:
+    """Any other operator is one token for each character."""
+    return re.compile("|".join([literal, NUMBER, NAME, long_operators, r"\S"]))
 
 
 def raw_strings(text: bytes) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from enum import StrEnum
 from itertools import pairwise
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -20,6 +21,23 @@ KINDS = (PREPROCESS, CUDAFE, CICC, PTXAS, VERIFY, FATBINARY, HOST)
 
 # Is shown each stage's kind and output, and raises to stop the compile.
 Inspect = Callable[[str, bytes], None]
+
+# Asking a tool a question is quick and all else waits for the answer, so it goes before any stage.
+QUERY_URGENCY = 100
+
+
+class Listing(NamedTuple):
+    """What `nvcc --dryrun` prints."""
+
+    variables: dict[str, str]
+    commands: list[str]  # as text for sh
+    warnings: str
+
+    @staticmethod
+    def of(text: str) -> "Listing":
+        variables = dict(re.findall(r"(?m)^#\$ (\w+)=(.*?) *$", text))
+        commands = re.findall(r"(?m)^#\$ (?!\w+=|rm |-- Filter Dependencies --)(.*?) *$", text)
+        return Listing(variables, commands, re.sub(r"(?m)^#\$ .*\n?", "", text))
 
 
 class Reuse(StrEnum):

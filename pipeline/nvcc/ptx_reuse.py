@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from pipeline.errors import CompileError
 from pipeline.nvcc.executor import Executor
-from pipeline.nvcc.lexer import raw_strings
+from pipeline.nvcc.lexer import LINE_MARKER, raw_strings
 from pipeline.nvcc.plan import DEVICE_CODE_HASH, Reuse, Stage
 from pipeline.store.folder import Entry, Folder
 from pipeline.system import events, files
@@ -29,7 +29,7 @@ _OPTIONS = ("--Ofast-compile=max", "-lto")
 # With any of these, the real stage does more than turn that same code into PTX.
 _OTHER_MODES = ("--Ofast-compile", "-lto", "-olto", "--emit-optix-ir", "--gen_module_id_file")
 
-_MARKER = re.compile(rb'# \d+(?P<file_and_flags> "[^\n]*"[ \d]*)')
+_MARKER = re.compile(LINE_MARKER.encode())
 _FIRST_LINE = b"# 1"
 # A lambda records its line in this very text. So each line that may hold one starts a new page.
 _MAY_HAVE_LAMBDA = re.compile(rb"(?<![\w\]\[)])\[(?:\s*[=&\w][^\]\[]*)?\]\s*(?:[({<]|__attribute__|mutable|->|$)")
@@ -106,7 +106,7 @@ def without_positions(source: bytes) -> bytes:
     for line in source.split(b"\n"):
         found = _MARKER.fullmatch(line)
         if found:
-            lines.append(_FIRST_LINE + found["file_and_flags"])
+            lines.append(b'%b "%b"%b' % (_FIRST_LINE, found["path"], found["flags"]))
         elif line.strip():
             if b"[" in line and _MAY_HAVE_LAMBDA.search(line):
                 lines += [b""] * (-len(lines) % _PAGE_LINES)

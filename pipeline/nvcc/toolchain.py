@@ -12,6 +12,7 @@ import msgspec
 
 from pipeline.errors import PipelineError
 from pipeline.nvcc.environment import KEYED, PLAN, TOOLS, may_vary, program_places, programs, script_head
+from pipeline.nvcc.plan import QUERY_URGENCY, Listing
 from pipeline.store.folder import Folder
 from pipeline.system import files, process
 
@@ -20,9 +21,6 @@ _COMPILERS_NAME = re.compile(r"(.*-)?(gcc|g\+\+|c\+\+|cc|clang(\+\+)?)(-[\d.]+)?
 
 # In every key. A new one retires all stored results, for when they may lack an input that they depended on.
 _KEY_VERSION = 2
-
-# Asking a tool a question is quick and all else waits for the answer, so it goes before any stage.
-QUERY_URGENCY = 100
 
 
 class FoundNvcc(NamedTuple):
@@ -163,8 +161,7 @@ class _Probe:
         self._nvcc = nvcc
         self._ccbin = ccbin
         dryrun = _dryrun(nvcc, ccbin)
-        self._variables: dict[str, str] = dict(re.findall(r"^#\$ (\w+)=(.*)$", dryrun, re.M))
-        self._commands: list[str] = re.findall(r"^#\$ (?!\w+=)(.*)$", dryrun, re.M)
+        self._variables, self._commands, _ = Listing.of(dryrun)
         version = re.search(r"MAJOR__=(\d+).*?MINOR__=(\d+).*?BUILD__=(\d+)", dryrun)
         if not version or "_HERE_" not in self._variables:
             raise PipelineError(f"{nvcc} does not behave like nvcc: its --dryrun printed\n{dryrun}")

@@ -17,7 +17,7 @@ from pipeline.project import layout
 from pipeline.store.inputs import Inputs, Watch, merged
 from pipeline.system import jobs
 from pipeline.tune import t4, tuning_file
-from pipeline.tune.provenance import CurrentProvenance
+from pipeline.tune.fingerprint import Fingerprints
 from pipeline.tune.tuner import Tuner
 from pipeline.tune.tuning_file import Tuned
 from pipeline.verify import shipped
@@ -34,7 +34,7 @@ class OpTuner:
         self._folder = folder
         self._evaluators: list[Evaluator] = []
         self._tuners: list[Tuner] = []
-        self._provenance = CurrentProvenance(candidates)
+        self._fingerprints = Fingerprints(candidates)
         self._file_lock = threading.Lock()
 
     def run(self, log: Path) -> None:
@@ -52,7 +52,7 @@ class OpTuner:
         """The tuning files count, so that deleting one tunes again."""
         paths = [tuning_file.path_for(self._op, gpu.name) for gpu in gpus(one.device for one in self._evaluators)]
         written = Watch().inputs(path for path in paths if path.exists())
-        return written | self._provenance.inputs | merged(evaluator.inputs for evaluator in self._evaluators)
+        return written | self._fingerprints.inputs | merged(evaluator.inputs for evaluator in self._evaluators)
 
     def lacked_memory(self) -> bool:
         return any(tuner.lacked_memory for tuner in self._tuners if tuner.device.has_clock)
@@ -102,14 +102,14 @@ class OpTuner:
         path = tuning_file.path_for(self._op, device.name)
         old = next(tuning_file.read(path).matching([tuner.variant]), None) if path.exists() else None
         # Even with nothing to compare, the sources are read now, so that an edit during the search isn't recorded.
-        now = self._provenance.provenance(tuner.variant, device.sm, old.winners if old else (), device.driver)
+        now = self._fingerprints.provenance(tuner.variant, device.sm, old.winners if old else (), device.driver)
         is_settled = old and old.provenance.driver == now.driver and not old.provenance.lacked_memory
         if old and is_settled and not old.provenance.changes(now):
             tuner.resume()  # only so that the log has what was measured
             return []
         winners = tuner.run()
         if winners:
-            now = self._provenance.provenance(tuner.variant, device.sm, winners, device.driver)
+            now = self._fingerprints.provenance(tuner.variant, device.sm, winners, device.driver)
             now = replace(now, lacked_memory=tuner.lacked_memory)
             with self._file_lock:
                 tuning_file.update(path, device.name, device.sm, Tuned(tuner.variant, now, winners))

@@ -3,8 +3,9 @@
 import re
 
 from pipeline.nvcc import lexer
+from pipeline.nvcc.lexer import NAME, NAME_CHARACTER
 from pipeline.unity import tokens
-from pipeline.unity.tokens import BUILT_IN_TYPES, CLASS_KEYS, END, NAME, NAME_CHARACTER, Cursor, is_name
+from pipeline.unity.tokens import BUILT_IN_TYPES, CLASS_KEYS, END, Cursor, is_name
 
 _LITERAL = re.compile(f"{lexer.STRING}|{lexer.CHARACTER}")
 _USING_DIRECTIVE = re.compile(r"\busing\s+namespace\b")

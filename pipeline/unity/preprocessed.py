@@ -8,13 +8,13 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from pipeline.nvcc import lexer
+from pipeline.nvcc.lexer import LINE_MARKER, SYSTEM
 from pipeline.unity import features
 from pipeline.unity.declarations import Declaration, declared
 from pipeline.unity.scope import Scope
 from pipeline.unity.source import NAMESPACE, Inseparable
 
-_MARKER = re.compile(r'\n# \d+ "(?P<path>.*)"(?P<flags>.*)')
-_SYSTEM_FLAG = "3"
+_MARKER = re.compile(rf"\n{LINE_MARKER}")
 _TOOLKIT_HEADER = "/cuda_runtime.h"  # nvcc includes it before anything else
 
 # In place of the unit's own file name, which is all that tells the preambles of an op's units apart.
@@ -27,7 +27,6 @@ _MEMBER = re.compile(
 )
 
 _DIRECTIVE = re.compile(r"\n#.*")
-_FIRST_MARKER = re.compile(r'# \d+ "(?P<path>.+)"')
 
 _PREAMBLES_KEPT = 8  # an op's units share one for each architecture
 
@@ -53,7 +52,7 @@ def _separate_origins(text: str) -> Origins:
 
 def _own_paths(paths: list[str], flags: list[str]) -> set[str]:
     # A system header's macro brings the flag into the user's file, so one marker without it is enough.
-    not_system = {path for path, flag in zip(paths, flags, strict=True) if _SYSTEM_FLAG not in flag}
+    not_system = {path for path, flag in zip(paths, flags, strict=True) if SYSTEM not in flag}
     in_project = {path for path in set(paths) if not os.path.isabs(path)}
     found = not_system | in_project
     header = next((path for path in paths if path.endswith(_TOOLKIT_HEADER)), None)
@@ -119,7 +118,7 @@ class Preprocessed(Struct, frozen=True):
 
 
 def cut(text: str) -> Preprocessed:
-    if first := _FIRST_MARKER.match(text):
+    if first := re.match(LINE_MARKER, text):
         text = text.replace(os.path.basename(first["path"]), UNIT_NAME)
     preamble, *ids_and_members = _OPENING.split(text)
     if not ids_and_members:

@@ -19,7 +19,7 @@ from pipeline.unity.tokens import NotUnderstood
 # Macros of the toolkit bring these along, and they change nothing but warnings.
 _DIAGNOSTIC_PRAGMAS = ("nv_diag", "GCC diagnostic", "diag")
 _PRAGMA = re.compile(r"\n#pragma (?P<text>.*)")
-_ENTERS_A_FILE = re.compile(r'\n# \d+ ".*" 1\b')
+_MARKER = re.compile(rf"\n{lexer.LINE_MARKER}")
 
 _DIGRAPH = re.compile(r"<%|%>|<:(?!:)|:>")
 _FRIEND = re.compile(r"\bfriend\b")
@@ -67,9 +67,9 @@ _SHAREABLE = re.compile(
 _INTERNAL_NAMESPACE = re.compile(r"(?P<length>\d+)_INTERNAL_")
 
 _SEARCH_FOR_A_FILE = re.compile(
-    r"""
+    rf"""
     (?: ^[ \t]*\#[ \t]*(?:include\w*|import) | __has_include\w*\s*\( ) \s*
-    (?: "(?P<quoted>[^"\n]+)" | <(?P<angled>[^>\n]+)> | (?P<macro>\w+) )
+    (?: {lexer.HEADER_NAME} | (?P<macro>\w+) )
     """,
     re.VERBOSE | re.MULTILINE,
 )
@@ -109,7 +109,7 @@ def _construct_in_body(preamble: Preamble, body: Body) -> Iterator[str]:
 def _directives(body: Body) -> Iterator[str]:
     if body.uses_counter:
         yield "it uses __COUNTER__"
-    if _ENTERS_A_FILE.search(body.text):
+    if any(lexer.ENTERS in marker["flags"] for marker in _MARKER.finditer(body.text)):
         yield 'it has a #include below "op.h"'
     for pragma in _PRAGMA.findall(body.text):
         if not pragma.startswith((*HARMLESS_PRAGMAS, *_DIAGNOSTIC_PRAGMAS)):

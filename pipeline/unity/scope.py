@@ -9,8 +9,9 @@ import re
 from collections.abc import Collection, Iterator
 
 from pipeline.nvcc import lexer
+from pipeline.nvcc.lexer import NAME, NAME_CHARACTER
 from pipeline.unity.declarations import declared
-from pipeline.unity.tokens import NAME, NAME_CHARACTER, NotUnderstood
+from pipeline.unity.tokens import NotUnderstood
 
 _BRACE_OR_LITERAL = re.compile("|".join([r"\{", r"\}", lexer.STRING, lexer.CHARACTER]))
 _END_OF_STATEMENT = re.compile(r"[;}]|\Z")

@@ -51,7 +51,7 @@ class Parts(Struct, frozen=True):
 
 
 def split(source: str, path: Path) -> Parts:
-    """Looks only at the file as written. What its macros and headers add is for `hazards` to find."""
+    """Looks only at the file as written. What its macros and headers add is for `safety` to find."""
     if _DOUBTFUL_SPELLING.search(source):
         raise Inseparable("it has a trigraph, or a line that ends in a carriage return alone")
     code = lexer.blank_comments(source)

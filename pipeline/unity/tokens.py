@@ -9,13 +9,8 @@ END = ""  # stands after the last token
 OPENERS = ("(", "[", "{")
 _CLOSERS = (")", "]", "}")
 
-# The preprocessor spells a letter outside ASCII as \U000000e9.
-NAME_CHARACTER = r"[\w$\\]"
-NAME = rf"(?!\d){NAME_CHARACTER}+"
-_NUMBER = r"\d(?:'?[\w.])*"
-# Only those whose halves would mean something else to us. `>>` is left as two, since it may close two templates.
-_LONG_OPERATOR = r"::|->|<<|[<>=!]="
-_TOKEN = re.compile("|".join([_NUMBER, NAME, lexer.STRING, lexer.CHARACTER, _LONG_OPERATOR, r"\S"]))
+# Only operators whose halves would mean something else to us. `>>` is left as two, since it may close two templates.
+_TOKEN = lexer.token_pattern(r"::|->|<<|[<>=!]=")
 
 # These would end a declarator. After one, an open `<` must have been a comparison.
 _NEVER_IN_ANGLES = (END, ";", "=", "{", "operator", *_CLOSERS)
@@ -144,7 +139,7 @@ _OTHERS = _words("enum namespace using template operator friend try noexcept sta
 _RESERVED = (
     SPECIFIERS | BUILT_IN_TYPES | TYPE_OPERATORS | CLASS_KEYS | ASSEMBLY | ATTRIBUTES | BEFORE_EXPRESSIONS | _OTHERS
 )
-_NAME = re.compile(NAME)
+_NAME = re.compile(lexer.NAME)
 
 
 def is_name(token: str) -> bool:

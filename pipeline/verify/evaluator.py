@@ -22,7 +22,7 @@ from pipeline.project import layout
 from pipeline.store.inputs import Inputs, merged
 from pipeline.system import events
 from pipeline.system.workers import Pool
-from pipeline.verify import diagnosis, imports
+from pipeline.verify import diagnosis, reads
 from pipeline.verify.baseline import Baseline, build_comparer
 from pipeline.verify.builds import Builds, Entry, Loadable, Shipping, with_flags
 from pipeline.verify.candidate_run import CandidateRun, Duties
@@ -59,7 +59,7 @@ class Evaluator:
         self._harness = layout.harness(device.backend)
         # Only a cluster's workers lack the project's files, and listing those of a large project takes time.
         is_remote = any(seat.address for seat in device.seats)
-        self._needed = [*(imports.in_project() if is_remote else ()), self._harness]
+        self._needed = [*(reads.in_project() if is_remote else ()), self._harness]
         self._sources: set[Inputs] = set()  # of the candidates' libraries, and of outcomes from the cache
         self._read_by_reference: set[Inputs] = set()
         self._ran: set[Candidate] = set()

@@ -56,11 +56,11 @@ class Reference:
         assert spec
         self._module = importlib.util.module_from_spec(spec)
         self._imports = Imports(self._module, path.parent)
-        self._imports.lookups.add_file(str(path))
+        self._imports.reads.add_file(str(path))
         source = path.read_bytes()
         with self._errors_explained():
             code = compile(source, path, "exec")
-        self._imports.lookups.add_named(source, path.parent)
+        self._imports.reads.add_named(source, path.parent)
         with self._users_code():
             # Not through its loader, so that tracebacks name it as the user does.
             exec(code, vars(self._module))
@@ -75,7 +75,7 @@ class Reference:
 
     @property
     def inputs(self) -> Inputs:
-        return self._imports.lookups.inputs
+        return self._imports.reads.inputs
 
     def defines(self, name: str) -> bool:
         return callable(getattr(self._module, name, None))
@@ -108,7 +108,7 @@ class Reference:
     def _last_own_line(self, frames: traceback.StackSummary) -> str:
         """The assertion itself may be a library's."""
         for frame in reversed(frames):
-            if self._imports.lookups.has_read(frame.filename):
+            if self._imports.reads.has_read(frame.filename):
                 return f"{os.path.relpath(frame.filename)}:{frame.lineno}: {frame.line}"
         return ""
 

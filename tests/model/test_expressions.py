@@ -33,7 +33,7 @@ COMPARISONS = [
 
 
 def checked(text):
-    return expression(text, AXES, ["dtype", "acc"], ["A", "MODE"])
+    return expression(text, AXES, ["dtype", "acc"], {"A": (1, 2), "MODE": ("half", "fast")})
 
 
 @pytest.mark.parametrize("form", COMPARISONS)

@@ -87,11 +87,15 @@ def test_limits_are_refused_at_once(here, old, new, message):
         read_library()
 
 
-def test_a_duplicate_op_and_an_empty_space_are_named(project):
-    project.op(tune="params = { A = [1] }\nrestrictions = ['A > 1']")
-    assert "kernels/twice/op.toml: tune.restrictions: the restrictions allow nothing for" in project.fails("codegen")
-    project.op("other").edit("kernels/other/op.toml", "other(", "twice(")
-    assert "twice/op.toml: schema: duplicate name 'twice', which is taken by kernels/other/op.toml" in project.fails()
+def test_a_duplicate_op_and_an_empty_space_are_named(unbuilt, monkeypatch):
+    monkeypatch.chdir(unbuilt.op(tune="params = { A = [1] }\nrestrictions = ['A > 1']").root)
+    empty = "kernels/twice/op.toml: tune.restrictions: the restrictions allow nothing for"
+    with pytest.raises(PipelineError, match=empty):
+        Defaults(read_library().ops[0]).with_targets()
+    unbuilt.op("other").edit("kernels/other/op.toml", "other(", "twice(")
+    duplicate = "twice/op.toml: schema: duplicate name 'twice', which is taken by kernels/other/op.toml"
+    with pytest.raises(PipelineError, match=duplicate):
+        read_library()
 
 
 LATIN_1 = os.fsdecode(b"caf\xe9")

@@ -77,6 +77,8 @@ def test_a_header_counts_but_not_its_place_or_its_comments(here, fingerprint, mo
             monkeypatch.setenv(variable, str(folder))
         return fingerprint()
 
+    if "pre-include" in setting:
+        here.write(KERNEL, '#include "op.h"\n')
     before = with_header("sdk", "int fast = 1;")
     assert with_header("moved", "// Fast.\r\nint fast=1;\r\n") == before
     assert with_header("sdk", "int fast = 2;") != before
@@ -97,6 +99,7 @@ def test_a_header_that_a_macro_names_counts(here, fingerprint):
 
 
 def test_its_inputs_notice_a_header_that_appears(here, load):
+    here.library("include_dirs = ['.']", archs="'9.0'").write("kernels/fast.h", "")
     asked = load()
     asked.of({"dtype": "float32"}, SM, [])
     assert not Checker().change(asked.inputs)

@@ -3,7 +3,6 @@
 import pytest
 
 from pipeline.tune import fingerprint
-from pipeline.tune.fingerprint import Include
 
 
 @pytest.mark.parametrize(
@@ -38,9 +37,3 @@ def test_the_same(one, other):
 )
 def test_different(one, other):
     assert fingerprint.token_hash(one).digest != fingerprint.token_hash(other).digest
-
-
-def test_includes_are_found_in_every_branch():
-    text = '#if __has_include(<a.h>)\n#include "b.h"\n#else\n#include_next <c.h>\n#include D\n#endif\n// #include <e.h>'
-    wanted = (Include("a.h"), Include("b.h", is_quoted=True), Include("c.h", is_next=True), Include(""))
-    assert fingerprint.token_hash(text).includes == wanted

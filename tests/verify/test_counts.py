@@ -49,6 +49,7 @@ def profiles(new_project, shared_cache):
     project = new_project().library("include_dirs = ['include']").op("counted", SOURCE.encode(), n=1024)
     shutil.copytree(ROOT / "kernels/include", project / "kernels/include")
     shutil.copytree(ROOT / "kernels/transpose", project / "kernels/transpose")
+    shutil.copytree(ROOT / "kernels/mma_matmul", project / "kernels/mma_matmul")
     project.edit("kernels/transpose/op.toml", "rows = 67, cols = 130", "rows = 64, cols = 64")
     found = {}
     with pytest.MonkeyPatch.context() as patch:
@@ -58,10 +59,12 @@ def profiles(new_project, shared_cache):
         builder = Builder(tools, Recipe.of(library))
         prepare(builder)
         for op in library.ops:
-            allowed = space.allowed(op, op.variants[0], 80, {"TILE": 32, "ROWS": 8})
+            allowed = space.allowed(op, op.variants[0], 80, {"TILE": 32, "ROWS": 8, "STAGES": 3})
             shipped = [Shipped(Candidate(op.variants[0], params), op.targets[0], "") for params in allowed]
             counted = profile_all(builder, op, shipped, project / "build")
-            found[op.name] = {candidate.params.get("PAD"): counted[candidate] for candidate in counted}
+            found[op.name] = {
+                candidate.params.get("PAD", candidate.params.get("TILE_N")): counted[candidate] for candidate in counted
+            }
     return found
 
 
@@ -98,3 +101,10 @@ def test_the_transpose_with_and_without_its_padding(profiles):
     assert {place: counts.bank_conflicts for place, counts in plain.lines.items() if counts.bank_conflicts} == {
         "kernels/transpose/transpose.cu:19": 128 * 31
     }
+
+
+@pytest.mark.parametrize("width", [64, 128])
+def test_the_example_of_a_tensor_core_product_has_no_bank_conflicts(profiles, width):
+    (launch,) = profiles["mma_matmul"][width].launches
+    assert launch.total.bytes_read > 0
+    assert launch.total.bank_conflicts == 0

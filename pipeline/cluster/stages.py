@@ -15,7 +15,7 @@ from pipeline.nvcc.plan import Finished, Job
 from pipeline.nvcc.toolchain import Toolchain
 from pipeline.store.folder import Folder
 from pipeline.system import files, process
-from pipeline.system.release import own_digest
+from pipeline.system.files import own_digest
 from pipeline.system.substitution import Substitution
 
 _PROBE_CACHE_BYTES = 1 << 20

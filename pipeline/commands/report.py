@@ -25,8 +25,8 @@ from pipeline.steps.context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.tune import t4, tuning_file
 from pipeline.unity import kernel_names
-from pipeline.verify import profiles
-from pipeline.verify.profiles import Profiles
+from pipeline.verify import counts
+from pipeline.verify.counts import Profiles
 
 _WORST_LINES = 3
 _SECTOR_BYTES = 32
@@ -208,9 +208,9 @@ def _profiles(context: BuildContext) -> dict[str, Profiles]:
     """Of the ops that have been built."""
     ops = [op for op in context.library.ops if layout.shipped(op.name).exists()]
     if ops:
-        profiles.prepare(context.builder)
+        counts.prepare(context.builder)
     with context.scratch.folder() as folder:
-        found = jobs.parallel(lambda op: profiles.profile_all(context.builder, op, objects.shipped(op), folder), ops)
+        found = jobs.parallel(lambda op: counts.profile_all(context.builder, op, objects.shipped(op), folder), ops)
     return {op.name: profiles for op, profiles in zip(ops, found, strict=True)}
 
 

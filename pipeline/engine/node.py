@@ -18,7 +18,7 @@ from pipeline.project import layout
 from pipeline.steps.step import KeyInputs, Result, Step
 from pipeline.store.inputs import differences
 from pipeline.system import files
-from pipeline.system.release import own_digest
+from pipeline.system.files import own_digest
 
 
 @contextmanager

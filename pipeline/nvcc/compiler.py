@@ -19,8 +19,7 @@ from pipeline.nvcc.toolchain import Toolchain
 from pipeline.store.cache import Cache, Result
 from pipeline.store.inputs import Inputs, Watch
 from pipeline.system import events, files, process
-from pipeline.system.files import Scratch
-from pipeline.system.release import own_digest
+from pipeline.system.files import Scratch, own_digest
 
 if TYPE_CHECKING:
     from pipeline.nvcc.staged_call import StagedCall
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 OBJECT_NAME = "result.o"  # an object doesn't record its own name, so any will do
 _EXTRAS = "resources and PTX"  # what an entry holds besides, from a compiler that measures
 
-# With these the working folder is recorded whatever we do: see `positions.device_debug`.
+# With these the working folder is recorded whatever we do: see `keys.device_debug`.
 _RECORD_THE_FOLDER = ("-G", "--device-debug", *cmdline.LINK_TIME_OPTIMISATION)
 _LTO_CODE = "lto_"  # in a -gencode
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import cmdline, environment, positions
+from pipeline.nvcc import cmdline, environment, keys
 from pipeline.nvcc.plan import (
     CICC,
     CUDAFE,
@@ -83,7 +83,7 @@ def parse(dryrun: str, keep: str) -> Plan:
     if not stages:
         raise Uncacheable("no stages")
     env = {name: assigned[name] for name in _TOOL_VARIABLES if name in assigned}
-    return Plan(tuple(stages), env, warnings, positions.are_recorded(stages))
+    return Plan(tuple(stages), env, warnings, keys.records_positions(stages))
 
 
 def _words(text: str, assigned: dict[str, str]) -> list[str]:

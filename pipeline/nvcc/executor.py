@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import compile_log, positions
+from pipeline.nvcc import compile_log, keys
 from pipeline.nvcc.compile_log import Kernel
 from pipeline.nvcc.keys import Site
 from pipeline.nvcc.plan import CICC, CUDAFE, HOST, PREPROCESS, PTXAS, Elsewhere, Job, Plan, Stage
@@ -116,7 +116,7 @@ class Executor:
         return replace(self._collect(stage, ran.printed), seconds=ran.seconds)
 
     def run(self, stage: Stage, cmd: Sequence[str]) -> Printout:
-        if self._elsewhere and stage.kind in _WORTH_SENDING and not positions.device_debug(self._plan):
+        if self._elsewhere and stage.kind in _WORTH_SENDING and not keys.device_debug(self._plan):
             printed = self._run_elsewhere(self._elsewhere, stage, cmd)
             if printed is not None:
                 return Printout(printed)
@@ -153,7 +153,7 @@ class Executor:
             if self._plan.needs(path) and not os.path.getsize(path):
                 raise CompileError(stage.cmd, f"{printed}{stage.kind} did not write {path}", 0)
             if path.endswith(".ptx") and self._plan.records_positions and self._site.base:
-                files.write(Path(path), positions.detach(files.read_source(path), self._site.base))
+                files.write(Path(path), keys.detach(files.read_source(path), self._site.base))
         return Outputs.read(stage, self._site.substitution(stage), printed)
 
     def run_here(self, stage: Stage, cmd: Sequence[str]) -> Printout:

@@ -4,15 +4,25 @@
 """
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import xxhash
 from msgspec import Struct
 
-from pipeline.nvcc import environment, positions
+from pipeline.nvcc import environment
+from pipeline.nvcc.lexer import raw_strings
 from pipeline.nvcc.plan import CICC, CUDAFE, FATBINARY, HOST, PREPROCESS, PTXAS, Plan, Reuse, Stage, distinct
 from pipeline.system import files
 from pipeline.system.substitution import Substitution
+
+_RECORDING_OPTIONS = ("-g", "--generate-line-info", "-fsanitize", "-flto", "-sanitize", "--sanitize")
+# Markers that only correct the line number, and the numbers of all other markers.
+_MARKERS = re.compile(rb'\n# \d+(?: "[^"\n]*"[ 34]*(?=\n))?')
+_ASKS_FOR_LINE = re.compile(rb"builtin_(?:LINE|source_location)")
+_PTX_FILE = re.compile(r'^(?P<directive>\s*\.file\s+\d+\s+)"(?P<path>.*)".*$', re.M)
+_FIXED_TIME_AND_SIZE = "1, 1"  # where they are left out, ptxas looks them up
 
 # A value is text, True, or a list of texts: a compile log gives those back as they were. What doesn't apply is left
 # out.
@@ -29,6 +39,45 @@ _READ_BY = {
     PTXAS: environment.ASSEMBLER,
     HOST: environment.HOST,
 }
+
+
+def records_positions(stages: Iterable[Stage]) -> bool:
+    """Whether the object records where its code came from."""
+    words = [word for stage in stages if stage.kind in (CICC, PTXAS, HOST) for word in stage.cmd]
+    return any(word.startswith(_RECORDING_OPTIONS) and word != "-g0" for word in words)
+
+
+def device_debug(plan: Plan) -> bool:
+    """Whether the working folder is recorded where `detach` can't reach it."""
+    words = {word for stage in plan.stages if stage.kind == CICC for word in stage.cmd}
+    return "-g" in words or ("-olto" in words and plan.records_positions)
+
+
+def digest_without_lines(preprocessed: bytes) -> str:
+    """The same for two texts that differ only by moved lines, or empty if the code asks for its line."""
+    if _ASKS_FOR_LINE.search(preprocessed):
+        return ""
+    lines = _MARKERS.sub(b"", preprocessed).split(b"\n")
+    digest = xxhash.xxh3_128(b"\n".join(filter(None, lines)))
+    # In a raw string, an empty line or one that looks like a marker is part of the program.
+    for string in raw_strings(preprocessed):
+        digest.update(string)
+    return digest.hexdigest()
+
+
+def recorded_files(ptx: str) -> list[str]:
+    """ptxas writes the time and size of each of these into the cubin."""
+    return [match["path"] for match in _PTX_FILE.finditer(ptx)]
+
+
+def detach(ptx: str, base: str) -> str:
+    """Makes line information the same in every checkout: paths below `base` are relative, with no time."""
+
+    def rewrite(match: re.Match[str]) -> str:
+        path = match["path"].removeprefix(base + os.sep)
+        return f'{match["directive"]}"{path}", {_FIXED_TIME_AND_SIZE}'
+
+    return _PTX_FILE.sub(rewrite, ptx)
 
 
 class Site(Struct, frozen=True):
@@ -113,7 +162,7 @@ def _positions(stage: Stage, plan: Plan, site: Site) -> KeyInputs:
     found: KeyInputs = {}
     if site.base:
         found["line information relative to the base folder"] = True
-    if not site.base or positions.device_debug(plan):
+    if not site.base or device_debug(plan):
         found["the folder in debug information"] = os.getcwd() if site.base else site.folder
         found["temporary file"] = [os.path.basename(path) for path in stage.files]
     return found

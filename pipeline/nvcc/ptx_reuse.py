@@ -42,9 +42,9 @@ _LEAST_RATIO = 3  # of cicc's time to its front end's
 _LEAST_SECONDS = 1.0
 
 
-# It is made with the options that nvcc gives cicc for `-ltoir -dlto -Ofc=max`, added to the stage's own, so that it
-# gets the stage's own errors. What those write still records some positions, so cicc is given a text in which a host
-# edit moves none of them.
+# A device-code hash is made with the options that nvcc gives cicc for `-ltoir -dlto -Ofc=max`, added to the stage's
+# own, so that it gets the stage's own errors. What those write still records some positions, so cicc is given a text in
+# which a host edit moves none of them.
 
 
 class DeviceCodeHash(NamedTuple):

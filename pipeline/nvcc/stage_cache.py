@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import depfile, includes, keys, positions, ptx_reuse
+from pipeline.nvcc import depfile, includes, keys, ptx_reuse
 from pipeline.nvcc.compile_log import Kernel
 from pipeline.nvcc.executor import Executor, Outputs
 from pipeline.nvcc.includes import Includes
@@ -134,7 +134,7 @@ class StageCache:
             text = outputs.contents[0]
             if re.search(includes.READ_BY_ASSEMBLER, text):
                 raise Uncacheable("hidden input")
-            outputs = replace(outputs, digest_without_lines=positions.digest_without_lines(text))
+            outputs = replace(outputs, digest_without_lines=keys.digest_without_lines(text))
         return Result(outputs.as_entry(), inputs)
 
     def _from_files(self, request: Request) -> Done:
@@ -207,11 +207,11 @@ class StageCache:
         return entry
 
     def _recorded_times(self, stage: Stage) -> dict[str, str]:
-        """With a base folder there are none: see `positions.detach`."""
+        """With a base folder there are none: see `keys.detach`."""
         if stage.kind != PTXAS or not self._plan.records_positions or self._site.base:
             return {}
         ptx = files.read_source(stage.reads[0])
-        return {path: mtime(path) for path in positions.recorded_files(ptx)}
+        return {path: mtime(path) for path in keys.recorded_files(ptx)}
 
 
 def _size(path: str) -> int | None:

@@ -39,9 +39,9 @@ def op_step(context: BuildContext, op: Op) -> Step:
         return write_objects(staging, inside(output, with_device_code(objects)))
 
     def explain(old: dict[str, CompileLog]) -> Iterator[str]:
-        from pipeline.unity import explanation
+        from pipeline.unity import splitter
 
-        return explanation.defaults(context.candidates(op), old)
+        return splitter.explain_defaults(context.candidates(op), old)
 
     return Step(run, lambda: context.compiling_op(op), outputs=(output,), explain=explain)
 
@@ -61,9 +61,9 @@ def _plain_step(
         return context.compiling(flags) | architectures(targets)
 
     def explain(old: dict[str, CompileLog]) -> Iterator[str]:
-        from pipeline.unity import explanation
+        from pipeline.unity import splitter
 
-        return explanation.sources(builder, objects(), old)
+        return splitter.explain_sources(builder, objects(), old)
 
     return Step(run, key_inputs, explain=explain)
 

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,6 +25,8 @@ _RANDOM_BYTES = 6
 _AS_JSON = b"\xc1"  # the one byte that MessagePack never begins with
 
 _encoder = msgspec.msgpack.Encoder(enc_hook=os.fsencode)
+
+PACKAGE = Path(__file__).parents[1]
 
 
 def key(*parts: object) -> str:
@@ -169,3 +172,9 @@ def remove_all(path: str) -> None:
     elif os.path.isdir(path):
         for name in os.listdir(path):
             remove_all(f"{path}/{name}")
+
+
+@cache
+def own_digest() -> str:
+    """Of this package's files: another release may generate or compile differently."""
+    return key([digest(path) for path in below(PACKAGE)])

@@ -1,14 +1,18 @@
 """Working through batches, and splitting those that turn out not to be safe to compile together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from pipeline.compile.builder import Builder
 from pipeline.compile.candidates import Candidates, Wanted
 from pipeline.errors import CompileError, located
+from pipeline.model.library import Source
 from pipeline.model.op import Candidate
-from pipeline.nvcc.compiler import Built
+from pipeline.nvcc.compile_log import CompileLog
+from pipeline.nvcc.compiler import Built, Compiler
 from pipeline.nvcc.plan import Uncacheable
+from pipeline.project import layout
 from pipeline.store.inputs import merged
 from pipeline.system import files, jobs
 from pipeline.unity.batch import Batch
@@ -102,3 +106,29 @@ def compile_all(candidates: Candidates, wanted: Wanted, suffix: str = "") -> dic
 
     results = Splitter(unity, "compile", work).run(unity.plan(wanted))
     return {f"{batch.id}.o": built for batch, built in results.items()}
+
+
+def explain_sources(builder: Builder, objects: Mapping[str, Source], old: Mapping[str, CompileLog]) -> Iterator[str]:
+    for path, source in objects.items():
+        yield from _object(builder.compiler, path, builder.source_args(source), old)
+
+
+def explain_defaults(candidates: Candidates, old: Mapping[str, CompileLog]) -> Iterator[str]:
+    unity = UnityBuild(candidates)
+
+    def path(batch: Batch) -> str:
+        return f"{layout.objects(unity.op.name)}/{batch.id}.o"
+
+    for planned in unity.plan(candidates.defaults):
+        # A unit that had to be split last time will most likely be split again.
+        was_split = all(path(part) in old for part in planned.apart())
+        expected = planned.apart() if was_split else [planned]
+        for batch in expected:
+            yield "; ".join(map(str, batch.members))
+            yield from _object(unity.compiler, path(batch), unity.args(batch), old)
+
+
+def _object(compiler: Compiler, path: str, args: Sequence[str], old: Mapping[str, CompileLog]) -> Iterator[str]:
+    yield f"{path}:"
+    for line in compiler.explain(args, old.get(path, CompileLog())):
+        yield f"  {line}"

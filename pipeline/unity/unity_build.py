@@ -16,7 +16,7 @@ from pipeline.nvcc.compiler import Built
 from pipeline.project import layout
 from pipeline.store.inputs import Inputs, Watch
 from pipeline.system import events, files
-from pipeline.system.release import own_digest
+from pipeline.system.files import own_digest
 from pipeline.unity import safety, source
 from pipeline.unity.batch import Batch, divide
 from pipeline.unity.source import Inseparable, Parts

@@ -2,7 +2,7 @@
 #include <cuda_runtime.h>
 #include <stdint.h>
 
-// pipeline/tune/worker/agreeing.py mirrors this.
+// baseline.py mirrors this.
 struct Format {
   int bytes;
   int mantissa_bits;  // 0 for an integer

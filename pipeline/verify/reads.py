@@ -14,14 +14,14 @@ from pathlib import Path
 from pipeline.project import layout
 from pipeline.store.inputs import FileStates, Inputs, Watch
 from pipeline.store.states import PRESENT, listing
-from pipeline.system import files, release
+from pipeline.system import files
 from pipeline.system.files import ABSENT
 
 _SUFFIXES = tuple(all_suffixes())
 
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _PYTHONS_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
-_INSTALLED = tuple(f"{folder}/" for folder in [*_PYTHONS_FOLDERS, release.PACKAGE])
+_INSTALLED = tuple(f"{folder}/" for folder in [*_PYTHONS_FOLDERS, files.PACKAGE])
 _NEVER_SOURCE = {".git", "__pycache__", "node_modules"}
 _MARKS_OF_NO_SOURCE = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}  # of an environment or a cache
 

@@ -13,7 +13,7 @@ from pipeline.model.archs import Target
 from pipeline.model.op import Candidate, Op, Params, Variant
 from pipeline.store.inputs import Inputs
 from pipeline.system import files
-from pipeline.system.release import own_digest
+from pipeline.system.files import own_digest
 
 
 class Remembered(NamedTuple):

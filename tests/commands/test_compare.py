@@ -12,7 +12,7 @@ from pipeline.device.device import Counts, LaunchCounts
 from pipeline.model.archs import Target
 from pipeline.model.op import Workload
 from pipeline.nvcc.compile_log import Kernel
-from pipeline.verify.profiles import Counted
+from pipeline.verify.counts import Counted
 from tests.support.projects import FILL, Project, kernel_file
 from tests.support.stand_in import FILE, log
 

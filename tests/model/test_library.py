@@ -8,6 +8,7 @@ import pytest
 
 from pipeline import PipelineError
 from pipeline.model.library import matches, read_library
+from pipeline.model.space import Defaults
 from tests.support.projects import ADD, FILL, Project, kernel_file
 
 NASTY = 'it\'s "q" */ $(touch pwned) `x` [red]\\n ??/ %s {{ x }} é\nsecond line'

@@ -12,7 +12,7 @@ from pipeline.model.op import Candidate
 from pipeline.project.recipe import Recipe
 from pipeline.store.folder import Folder
 from pipeline.system.files import Scratch
-from pipeline.verify.profiles import prepare, profile_all
+from pipeline.verify.counts import prepare, profile_all
 from tests.support.projects import NVCC, ROOT
 
 SOURCE = (ROOT / "tests/data/counted.cu").read_text()

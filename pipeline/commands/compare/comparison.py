@@ -12,7 +12,7 @@ from pipeline.device import device
 from pipeline.device.outcome import Timing
 from pipeline.model.op import Params, label
 from pipeline.tune import tuner
-from pipeline.verify.profiles import Counted
+from pipeline.verify.counts import Counted
 
 Figures = dict[str, float]
 

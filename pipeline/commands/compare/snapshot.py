@@ -23,7 +23,7 @@ from pipeline.steps.context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.unity import kernel_names, splitter
 from pipeline.verify.builds import Builds, Entry
-from pipeline.verify.profiles import Counted, prepare, profile_all
+from pipeline.verify.counts import Counted, prepare, profile_all
 
 FILE = layout.SNAPSHOT / "snapshot.msgpack"
 DEFAULT = "default"

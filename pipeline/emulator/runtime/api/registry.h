@@ -1,7 +1,7 @@
 // From the host's names for kernels and variables to their PTX.
 //
 // nvcc's host code registers each fatbin, and then what is in it. The PTX for each fatbin is in a note: see
-// pipeline/emulator/attaching.py. Kernels' names repeat between candidates, so they are looked up by module.
+// pipeline/emulator/build.py. Kernels' names repeat between candidates, so they are looked up by module.
 #pragma once
 
 #include "../ptx/program.h"

@@ -1,4 +1,4 @@
-// How the library and the tuner call a candidate. pipeline/tune/worker/harness.py mirrors these structs.
+// How the library and the tuner call a candidate. pipeline/device/harness.py mirrors these structs.
 #pragma once
 
 #include <stdint.h>

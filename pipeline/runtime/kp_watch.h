@@ -31,7 +31,7 @@ inline bool is_refusal(int error) {
   }
 }
 
-// The library's launches, copies and memsets are sent through here by pipeline/compiling/watching.py.
+// The library's launches, copies and memsets are sent through here by pipeline/compile/watch.py.
 template <class... Arguments>
 cudaError_t watched(cudaError_t (*enqueue)(Arguments...), Arguments... arguments) {
   if (progress == Progress::enqueued) return enqueue(arguments...);

@@ -10,7 +10,7 @@
 
 namespace kp::emulator {
 
-// pipeline/tune/worker/codes.py gives each its name as a finding.
+// pipeline/device/harness.py gives each its name as a finding.
 enum class Error {
   // These are cudaError_t's.
   illegal_address = 700,

@@ -9,7 +9,7 @@
 
 namespace kp::emulator {
 
-// Of one instruction, over all the warps that ran it. pipeline/devices/counts.py has the same fields in this order.
+// Of one instruction, over all the warps that ran it. pipeline/device/device.py has the same fields in this order.
 struct Counts {
   uint64_t instructions = 0;  // one for each warp
   uint64_t lanes = 0;         // that were active in those

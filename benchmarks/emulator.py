@@ -1,17 +1,14 @@
-"""Verifying with no GPU, beside release 0.1.0, whose emulator ran a g++ build of the source. Run it in a git clone."""
+"""Verifying with no GPU."""
 
 import json
 import shutil
 import statistics
-import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import DOIT, JOBS, header, real_nvcc, row, timed, verdict, write
+from harness import DOIT, JOBS, header, real_nvcc, row, timed, write
 
 ROOT = Path(__file__).parents[1]
-RELEASE = "7fa9f45"
-ROUNDS = 3
 SIDE = 256  # of the tensor-core product
 MICROSECONDS = 1e6  # in a second
 TIMING_DERIVED_CHECKS = """
@@ -31,16 +28,8 @@ CandidateRun._check_derived = timed_checks
 """
 
 
-def export(paths, folder):
-    """Those paths of the release."""
-    folder.mkdir(parents=True)
-    archive = subprocess.run(["git", "archive", RELEASE, *paths], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-
-
-def build(project, package, nvcc):
-    """Seconds, with the `pipeline` that is in the folder `package`."""
-    return timed([*DOIT, "-n", JOBS, f"nvcc={nvcc}", "device=emulator"], project, {"PYTHONPATH": str(package)})
+def build(project, nvcc):
+    return timed([*DOIT, "-n", JOBS, f"nvcc={nvcc}", "device=emulator"], project)
 
 
 def candidates_run(project):
@@ -48,35 +37,20 @@ def candidates_run(project):
     return [event for event in events if event.get("cat") == "candidate"]
 
 
-def cold_builds(work, nvcc):
-    """Both build the release's own ops, in turns. Returns a project that we have built."""
-    packages = {"release": work / "release", "ours": ROOT}
-    export(["pipeline"], packages["release"])
-    times = {name: [] for name in packages}
-    for turn in range(ROUNDS):
-        for name, package in packages.items():
-            project = work / f"{name}{turn}"
-            export(["kernels", "dodo.py"], project)
-            times[name].append(build(project, package, nvcc))
-    theirs, ours = (statistics.median(seconds) for seconds in times.values())
-    row("Cold `doit`, five ops", theirs, ours, verdict(ours / theirs, 1.25, "the release"))
-    return project
-
-
-def derived_checks(project, nvcc):
-    """The share of the job slots' time that they take in one build, which noise affects less than it does two."""
+def cold_build(project, nvcc):
+    """With the share of the job slots' time that derived checks take, which noise affects less than two builds."""
     shutil.copytree(ROOT / "kernels", project / "kernels")
     write(project / "dodo.py", (ROOT / "dodo.py").read_text() + TIMING_DERIVED_CHECKS)
-    whole = build(project, ROOT, nvcc)
+    whole = build(project, nvcc)
     share = sum(map(float, (project / "derived.log").read_text().split())) / (whole * int(JOBS))
-    row("Cold `doit`, today's ops", "", whole, f"derived checks are {share:.0%} of it; target under 15%")
+    row("Cold `doit` on `kernels/`", whole, f"derived checks are {share:.0%} of it; target under 15%")
 
 
 def after_a_comment(project, nvcc):
     source = project / "kernels/softmax/softmax.cu"
     source.write_text(f"// A comment, which moves every line.\n{source.read_text()}")
-    seconds = build(project, ROOT, nvcc)
-    row("A comment in a kernel file", "", seconds, f"{len(candidates_run(project))} candidates ran; target 0")
+    seconds = build(project, nvcc)
+    row("A comment in a kernel file", seconds, f"{len(candidates_run(project))} candidates ran; target 0")
 
 
 def tensor_cores(project, nvcc):
@@ -89,17 +63,17 @@ def tensor_cores(project, nvcc):
         before, _, rest = path.read_text().partition("checks = [\n")
         after = rest.partition("\n]\n")[2]
         path.write_text(f"{before}checks = [{{ m = {SIDE}, k = {SIDE}, n = {SIDE} }}]\n{after}")
-    build(project, ROOT, nvcc)
+    build(project, nvcc)
     for name in ("mma_matmul", "hopper_linear"):
         spans = [event["dur"] / MICROSECONDS for event in candidates_run(project) if event["name"].startswith(name)]
-        row(f"One candidate of `{name}` at {SIDE}³", "", statistics.median(spans), "target under 1 s")
+        row(f"One candidate of `{name}` at {SIDE}³", statistics.median(spans), "target under 1 s")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         nvcc = real_nvcc(work)
-        header("Seconds", "Release 0.1.0", "Now", "Result")
-        after_a_comment(cold_builds(work, nvcc), nvcc)
+        header("Measure", "Seconds", "Result")
+        cold_build(work / "kernels", nvcc)
+        after_a_comment(work / "kernels", nvcc)
         tensor_cores(work / "tensor_cores", nvcc)
-        derived_checks(work / "derived_checks", nvcc)

@@ -1,5 +1,6 @@
-"""A new user's first hour, with kernel-pipeline installed from a wheel."""
+"""A new user's first hours: the README's example and both guides, followed as they are written."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.projects import ROOT, Project
+from tests.support.projects import ROOT, Project, require
 
 BIN = Path(sys.executable).parent
 # A block of code: the file that the line above it names, if any, then its language and its text.
@@ -20,6 +21,24 @@ def sh(*cmd, **options):
     done = subprocess.run(cmd, capture_output=True, text=True, **options)
     assert done.returncode == 0, done
     return done.stdout
+
+
+def follow(page, project):
+    """Writes the page's files, and builds wherever it quotes a message. Gives how each build ended, and what ran."""
+    builds, printed = [], []
+    for path, kind, text in BLOCK.findall((ROOT / page).read_text()):
+        if kind == "diff":
+            context, *added = (line[1:] for line in text.splitlines(keepends=True))
+            project.edit(path, context, "".join([context, *added]))
+        elif path:
+            project.write(path, text)
+        elif kind == "text":
+            run = project.attempt(*["wheel"] * text.startswith("wheel"))
+            assert " ".join(text.split()) in run
+            builds.append("passed" if run.status == 0 else "failed")
+        elif text.startswith("PYTHONPATH"):
+            printed.append(sh("bash", "-c", text, cwd=project.root, env=os.environ | {"PATH": f"{BIN}:/bin"}))
+    return builds, printed
 
 
 @pytest.fixture(scope="module")
@@ -46,19 +65,7 @@ def test_the_tutorial_from_kp_init_to_a_wheel(installed, tmp_path, shared_cache)
     for path, data in written.items():
         path.write_bytes(data)
 
-    builds, printed = [], []
-    for path, kind, text in BLOCK.findall((ROOT / "docs/tutorial.md").read_text()):
-        if kind == "diff":
-            context, added = (line[1:] for line in text.splitlines(keepends=True))
-            project.edit(path, context, context + added)
-        elif path:
-            project.write(path, text)
-        elif kind == "text":
-            run = project.attempt()
-            assert text.strip() in run
-            builds.append("passed" if run.status == 0 else "failed")
-        elif text.startswith("PYTHONPATH"):
-            printed.append(sh("bash", "-c", text, cwd=project.root, env=os.environ | {"PATH": f"{BIN}:/bin"}))
+    builds, printed = follow("docs/tutorial.md", project)
     assert builds == ["failed", "failed", "passed"]
     assert printed == ["[5. 5.]\n"]
     assert not (project / "build/dist").exists()
@@ -77,3 +84,28 @@ def test_the_tutorial_from_kp_init_to_a_wheel(installed, tmp_path, shared_cache)
     )
     checked = subprocess.run([BIN / "mypy", "use.py"], cwd=tmp_path / "site", capture_output=True, text=True)
     assert re.findall(r"^(\S+): error", checked.stdout, re.M) == ["use.py:4"], checked
+
+
+def test_the_readmes_example(project):
+    assert follow("README.md", project) == (["failed"], [])
+
+
+def test_the_guide_to_a_tensor_core_product(project):
+    require(importlib.util.find_spec("torch"), "PyTorch")
+    project.edit("kernels/library.toml", '"demo"', '"mylib"\nversion = "0.1.0"')
+    builds, printed = follow("docs/tensor-cores.md", project)
+    assert builds == ["failed", "passed", "failed", "passed", "passed"]
+    assert printed == ["tensor(64.)\n"]
+
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

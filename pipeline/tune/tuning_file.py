@@ -180,7 +180,7 @@ def _keep_users_keys(path: Path, old: Json, new: Json) -> None:
 
 
 def _users_keys(table: Json, ours: type[Struct]) -> Json:
-    return {name: value for name, value in table.items() if name not in ours.__struct_fields__}
+    return {name: value for name, value in table.items() if name not in ours.__struct_encode_fields__}
 
 
 def _formatted(document: Json) -> str:

@@ -8,9 +8,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from pipeline import CompileError
-from pipeline.model.archs import Backend
+from pipeline.device.linker import real_loadable
 from pipeline.model.op import Candidate
-from pipeline.unity.batch import Batch
 from pipeline.unity.unity_build import UnityBuild
 from pipeline.verify import builds
 from tests.support.projects import DOUBLE, NO_SPECIAL_MATHS, ROOT, kernel_file
@@ -218,7 +217,9 @@ def test_a_candidate_that_does_not_compile_is_rejected_alone(cold, candidates):
     cold.op(source=kernel_file("twice", body), tune=f"params = {{ MODE = {list(range(8))} }}").doit("codegen")
     loaded = candidates()
     batch = [Candidate({"dtype": "float32"}, {"MODE": mode}) for mode in range(8)]
-    built = builds.build_batch(loaded, Batch(tuple(batch), loaded.op.targets), Backend.REAL, cold / "libraries")
+    together = builds.Builds(loaded, loaded.op.targets[0], real_loadable, cold / "libraries")
+    together.build(batch)
+    built = together.results
     errors = {mode: built[batch[mode]] for mode in range(8) if isinstance(built[batch[mode]], CompileError)}
     assert errors.keys() == {2, 5}
     for mode, error in errors.items():

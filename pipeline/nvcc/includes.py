@@ -227,7 +227,7 @@ class Includes:
         """None if the name is there. It stops at a missing folder: if `bits` is absent, so is everything in it."""
         path = _ROOT if name.startswith("/") else folder
         for part in name.split("/"):
-            if part not in ("", ".", "..") and part not in self._checker.listing(path):
+            if part not in ("", ".", "..") and not self._checker.has(path, part):
                 return f"{path}/{part}"
             path = f"{path}/{part}"
         return None

@@ -20,18 +20,17 @@ class Looker:
     """Lists each folder once, so it must not outlive a run."""
 
     def __init__(self) -> None:
-        self._listings: dict[str, frozenset[str]] = {}
+        self._listings: dict[str, dict[str, bool]] = {}  # whether each name in a folder is a link
 
-    def listing(self, folder: str) -> frozenset[str]:
+    def has(self, folder: str, name: str) -> bool:
         """A link that leads nowhere is as good as absent."""
         if folder not in self._listings:
             try:
-                entries = list(os.scandir(folder or "."))
+                self._listings[folder] = {entry.name: entry.is_symlink() for entry in os.scandir(folder or ".")}
             except OSError:
-                entries = []
-            names = [entry.name for entry in entries if not entry.is_symlink() or os.path.exists(entry)]
-            self._listings[folder] = frozenset(names)
-        return self._listings[folder]
+                self._listings[folder] = {}
+        is_link = self._listings[folder].get(name)
+        return os.path.exists(os.path.join(folder, name)) if is_link else is_link is not None
 
     def difference(self, path: str, state: str) -> str | None:
         if state == ABSENT:
@@ -48,7 +47,7 @@ class Looker:
 
     def _exists(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
-        return name in self.listing(folder)
+        return self.has(folder, name)
 
 
 def mtime(path: str) -> str:

@@ -17,7 +17,7 @@ from pipeline.model.op import Candidate, Op, label
 from pipeline.model.space import Defaults
 from pipeline.project import layout
 from pipeline.project.settings import Only
-from pipeline.steps.context import BuildContext
+from pipeline.steps.build_context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.system.workers import Worker, WorkerDied, WorkerTimeout
 from pipeline.verify import derived, diagnosis, replay

@@ -21,7 +21,7 @@ from pipeline.model.space import Defaults
 from pipeline.model.winner import Winner
 from pipeline.nvcc.compile_log import Kernel
 from pipeline.project import layout
-from pipeline.steps.context import BuildContext
+from pipeline.steps.build_context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.tune import t4, tuning_file
 from pipeline.unity import kernel_names

@@ -1,4 +1,4 @@
-"""`doit why TASK`: what would run, and which key input of which stage's key differs."""
+"""`doit why TASK`: what would run, and which input of which stage's key differs."""
 
 import networkx
 

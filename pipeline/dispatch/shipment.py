@@ -10,7 +10,7 @@ from pipeline.model.archs import Target
 from pipeline.model.op import Candidate, label
 from pipeline.model.winner import DispatchEntry
 from pipeline.tune import tuning_file
-from pipeline.tune.fingerprint import Fingerprints
+from pipeline.tune.fingerprints import Fingerprints
 from pipeline.tune.tuning_file import Tuned, TuningFile
 
 # Added to a winner's entry point, since a candidate may be the default for one target and a winner for another.

@@ -19,7 +19,7 @@ from pipeline.engine.records import Record, Records
 from pipeline.model.library import KERNELS, Library
 from pipeline.project import layout, overrides, settings
 from pipeline.project.recipe import Recipe
-from pipeline.steps.context import BuildContext
+from pipeline.steps.build_context import BuildContext
 from pipeline.steps.step import Step
 from pipeline.store import setup
 from pipeline.store.folder import Folder

@@ -80,7 +80,7 @@ def expected_peak(store: Folder, source: str, kind: str) -> int:
 
 
 def record_peak(store: Folder, source: str, kind: str, peak: int) -> None:
-    """An op's units and architectures share one figure, so it rises at once and falls slowly."""
+    """An op's batches and architectures share one figure, so it rises at once and falls slowly."""
     before = expected_peak(store, source, kind)
     if max(peak, before) <= USUAL:
         return

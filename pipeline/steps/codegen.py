@@ -13,7 +13,7 @@ from pipeline.model.archs import Target
 from pipeline.model.library import Generator
 from pipeline.model.op import Op
 from pipeline.project import layout
-from pipeline.steps.context import BuildContext, architectures, definition
+from pipeline.steps.build_context import BuildContext, architectures, definition
 from pipeline.steps.step import KeyInputs, Result, Step
 from pipeline.store.inputs import Watch
 from pipeline.system import bash, events, files

@@ -10,7 +10,7 @@ from pipeline.model.library import Generator, Source
 from pipeline.model.op import Op
 from pipeline.nvcc.compile_log import CompileLog
 from pipeline.project import layout
-from pipeline.steps.context import BuildContext, architectures
+from pipeline.steps.build_context import BuildContext, architectures
 from pipeline.steps.step import KeyInputs, Result, Step, inside, write_objects
 from pipeline.system import jobs
 

@@ -8,7 +8,7 @@ from pipeline.model.archs import Backend
 from pipeline.model.op import Op
 from pipeline.package import own_python, withdrawal
 from pipeline.project import layout
-from pipeline.steps.context import BuildContext, definition
+from pipeline.steps.build_context import BuildContext, definition
 from pipeline.steps.step import KeyInputs, Result, Step
 from pipeline.store.inputs import Inputs, merged, without
 from pipeline.system import files, jobs

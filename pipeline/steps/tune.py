@@ -9,7 +9,7 @@ from pipeline.model.archs import Backend
 from pipeline.model.op import Op
 from pipeline.package import withdrawal
 from pipeline.project import layout
-from pipeline.steps.context import BuildContext, definition
+from pipeline.steps.build_context import BuildContext, definition
 from pipeline.steps.step import KeyInputs, Result, Step, inside, write_objects
 from pipeline.store.inputs import without
 from pipeline.system import files

@@ -17,7 +17,7 @@ from pipeline.project import layout
 from pipeline.store.inputs import Inputs, Watch, merged
 from pipeline.system import jobs
 from pipeline.tune import t4, tuning_file
-from pipeline.tune.fingerprint import Fingerprints
+from pipeline.tune.fingerprints import Fingerprints
 from pipeline.tune.tuner import Tuner
 from pipeline.tune.tuning_file import Tuned
 from pipeline.verify import shipped

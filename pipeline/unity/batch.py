@@ -10,7 +10,7 @@ from pipeline.system import files
 
 _ID_DIGITS = 12  # hexadecimal, as in a candidate's id
 _FIRST_BIT = 4 * _ID_DIGITS - 1
-_SMALLEST_SPLIT = 3  # no fewer candidates than this are worth several units
+_SMALLEST_SPLIT = 3  # no fewer candidates than this are worth several batches
 
 
 class Batch(Struct, frozen=True):
@@ -34,7 +34,7 @@ class Batch(Struct, frozen=True):
 
 def divide(batch: Batch, largest: int) -> list[Batch]:
     """The parts depend on nothing but the candidates, so every machine makes the same library."""
-    # Any but the smallest op gets several units, so that one core isn't left with all of it.
+    # Any but the smallest op gets several batches, so that one core isn't left with all of it.
     two_thirds = len(batch.members) * 2 // 3
     size = min(largest, max(_SMALLEST_SPLIT, two_thirds))
     return [Batch(tuple(part), batch.targets) for part in _by_prefix(batch.members, size, _FIRST_BIT)]

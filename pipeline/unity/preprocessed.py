@@ -1,4 +1,4 @@
-"""Cutting a preprocessed unit back into its preamble and its bodies, at the marks that unit.cu.j2 leaves."""
+"""Cutting a preprocessed batch back into its preamble and its bodies, at the marks that unity.cu.j2 leaves."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from pipeline.unity.source import NAMESPACE, Inseparable
 _MARKER = re.compile(rf"\n{LINE_MARKER}")
 _TOOLKIT_HEADER = "/cuda_runtime.h"  # nvcc includes it before anything else
 
-# In place of the unit's own file name, which is all that tells the preambles of an op's units apart.
+# In place of the batch's own file name, which is all that tells the preambles of an op's batches apart.
 UNIT_NAME = "kp_this_unit.cu"
 
 _OPENING = re.compile(rf"\nnamespace {NAMESPACE}(?P<id>\w+) \{{")
@@ -28,7 +28,7 @@ _MEMBER = re.compile(
 
 _DIRECTIVE = re.compile(r"\n#.*")
 
-_PREAMBLES_KEPT = 8  # an op's units share one for each architecture
+_PREAMBLES_KEPT = 8  # an op's batches share one for each architecture
 
 
 class Origins(NamedTuple):

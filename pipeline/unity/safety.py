@@ -1,4 +1,4 @@
-"""The ways in which sharing a unit could change a candidate without any error from the compiler."""
+"""The ways in which a unity build could change a candidate without any error from the compiler."""
 
 import os
 import re
@@ -80,7 +80,7 @@ _PTX_DECLARATION = re.compile(r"^\.(?:\w+ +\.)*(?:func|const|global|shared)\b.*"
 _PTX_PARAMETERS_OR_VALUE = re.compile(r"\(.*?\)|=.*")
 _PTX_NAME = re.compile(r"(?<![.\w])[A-Za-z_$][\w$]*")
 
-# It keeps two units from scanning the same preamble at once.
+# It keeps two batches from scanning the same preamble at once.
 _lock = threading.Lock()
 
 
@@ -257,7 +257,7 @@ def inspect_stage(kind: str, output: bytes) -> None:
 
 
 def check_symbols(listing: Collection[tuple[str, str]]) -> None:
-    """`listing` has the name and nm's letter for each symbol of the unit's object."""
+    """`listing` has the name and nm's letter for each symbol of the batch's object."""
     for name, letter in listing:
         if letter in _UNDEFINED and NAMESPACE in name:
             raise _defined_elsewhere(name)
@@ -266,7 +266,7 @@ def check_symbols(listing: Collection[tuple[str, str]]) -> None:
 
 
 def check_headers(read: Collection[str], added_folder: Path | None) -> None:
-    """`read` are the project's files. A unit has `added_folder` on the search path of all of them."""
+    """`read` are the project's files. A batch has `added_folder` on the search path of all of them."""
     for path in read:
         code = lexer.plainly_spelled(files.read_source(path))
         if "_macro" in code and _MACRO_STACK_OPERATOR.search(code):
@@ -295,7 +295,7 @@ def _check_preprocessed(text: str) -> None:
         raise Inseparable(reason)
     reasons = {body.candidate_id: next(_reasons(batch.preamble, body), None) for body in batch.bodies}
     if first := next(filter(None, reasons.values()), None):
-        # Naming all that it applies to saves preprocessing the unit again for each.
+        # Naming all that it applies to saves preprocessing the batch again for each.
         raise Inseparable(first, [candidate_id for candidate_id, reason in reasons.items() if reason == first])
 
 

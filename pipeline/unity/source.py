@@ -1,4 +1,4 @@
-"""Cutting a kernel file at its `#include "op.h"`, and joining several candidates' bodies into one unit."""
+"""Cutting a kernel file at its `#include "op.h"`, and joining several candidates' bodies into one file."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -74,7 +74,7 @@ def join(op: Op, members: Mapping[Candidate, Parts], tagged: bool = False) -> st
     """The members share one preamble. With `tagged`, diagnostics name the candidate instead of the user's file."""
     first = next(iter(members.values()))
     return render(
-        "unit.cu",
+        "unity.cu",
         headers=kernel.headers(op),
         own_header=kernel.own_header(op),
         source=cpp.literal(str(op.source)),
@@ -101,7 +101,7 @@ def _check_above(preamble: str, path: Path) -> None:
             is_line_known = depth == 0
     if depth:
         raise Inseparable('it includes "op.h" under an #if')
-    # A unit restates the body's file and line, so `line_at` must have read each #line as the compiler does.
+    # A unity build restates the body's file and line, so `line_at` must have read each #line as the compiler does.
     meant = [directive.rest for directive in found if _sets_the_line(directive)]
     as_written = lexer.find_directives(lexer.blank_comments(preamble))
     read = [directive.rest for directive in as_written if directive.name == "line"]

@@ -21,14 +21,14 @@ from pipeline.unity.unity_build import UnityBuild
 
 
 class _Split(Struct, frozen=True):
-    """Why a unit can't be shared. It is cached, so that the next build doesn't find out the slow way."""
+    """Why a batch can't be shared. It is cached, so that the next build doesn't find out the slow way."""
 
     reason: str
     culprits: list[str]  # candidates' ids; none stands for all
 
 
 class Splitter:
-    """Does `work` on each unit. A unity build that fails is split, and its parts are tried in turn."""
+    """Does `work` on each batch. A unity build that fails is split, and its parts are tried in turn."""
 
     def __init__(
         self, unity: UnityBuild, purpose: str, work: Callable[[Batch], Built], may_reject: bool = False
@@ -120,7 +120,7 @@ def explain_defaults(candidates: Candidates, old: Mapping[str, CompileLog]) -> I
         return f"{layout.objects(unity.op.name)}/{batch.id}.o"
 
     for planned in unity.plan(candidates.defaults):
-        # A unit that had to be split last time will most likely be split again.
+        # A batch that had to be split last time will most likely be split again.
         was_split = all(path(part) in old for part in planned.apart())
         expected = planned.apart() if was_split else [planned]
         for batch in expected:

@@ -40,12 +40,12 @@ class UnityBuild:
         self._watch = Watch()
 
     def plan(self, wanted: Wanted) -> list[Batch]:
-        """Units that depend on nothing but the candidates, largest first."""
+        """Batches that depend on nothing but the candidates, largest first."""
         parts = [part for batch in self.plan_whole(wanted) for part in divide(batch, self._largest)]
         return sorted(parts, key=lambda batch: len(batch.members), reverse=True)
 
     def plan_whole(self, wanted: Wanted) -> list[Batch]:
-        """As few units as can be, for a batch whose size has been chosen already."""
+        """As few batches as can be, for a batch whose size has been chosen already."""
         may_share = self._largest > 1 and len(wanted) > 1
         alone: list[Batch] = []
         alike: defaultdict[_Kind, list[Candidate]] = defaultdict(list)
@@ -58,7 +58,7 @@ class UnityBuild:
         return [Batch(tuple(members), kind.targets) for kind, members in alike.items()] + alone
 
     def front_end(self, batch: Batch) -> Built:
-        """Only parses the unit, so the result has nothing but inputs."""
+        """Only parses the batch, so the result has nothing but inputs."""
         if not batch.is_shared:
             return Built(b"", "", self.compiler.front_end(self.args(batch)))
         inputs = self.compiler.front_end(self.args(batch), safety.inspect_stage)
@@ -138,7 +138,7 @@ class UnityBuild:
         return self._candidates.unit_args(self._path(batch, tagged), batch.targets, search)
 
     def _with_sources(self, inputs: Inputs) -> Inputs:
-        """The inputs of a unit, with the files that it was made from in place of itself."""
+        """The inputs of a batch, with the files that it was made from in place of itself."""
         inputs = self._candidates.origins(inputs)
         added_folder = None if kernel.is_template(self.op) else self.op.source.parent
         safety.check_headers(project_files(inputs), added_folder)

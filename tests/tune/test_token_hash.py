@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.tune import fingerprint
+from pipeline.tune import fingerprints
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,7 @@ from pipeline.tune import fingerprint
     ],
 )
 def test_the_same(one, other):
-    assert fingerprint.token_hash(one).digest == fingerprint.token_hash(other).digest
+    assert fingerprints.token_hash(one).digest == fingerprints.token_hash(other).digest
 
 
 @pytest.mark.parametrize(
@@ -36,4 +36,4 @@ def test_the_same(one, other):
     ],
 )
 def test_different(one, other):
-    assert fingerprint.token_hash(one).digest != fingerprint.token_hash(other).digest
+    assert fingerprints.token_hash(one).digest != fingerprints.token_hash(other).digest

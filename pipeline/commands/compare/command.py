@@ -16,7 +16,7 @@ from pipeline.device.outcome import Failure
 from pipeline.errors import CommandError, PipelineError
 from pipeline.model.op import label
 from pipeline.project import layout
-from pipeline.steps.context import BuildContext
+from pipeline.steps.build_context import BuildContext
 from pipeline.system import files, jobs, process
 from pipeline.verify import timing
 from pipeline.verify.evaluator import Evaluator

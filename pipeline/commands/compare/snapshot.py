@@ -19,7 +19,7 @@ from pipeline.nvcc import compile_log
 from pipeline.nvcc.compile_log import Kernel
 from pipeline.nvcc.compiler import Built
 from pipeline.project import layout
-from pipeline.steps.context import BuildContext
+from pipeline.steps.build_context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.unity import kernel_names, splitter
 from pipeline.verify.builds import Builds, Entry

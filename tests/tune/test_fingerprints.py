@@ -16,7 +16,7 @@ from pipeline.store.folder import Folder
 from pipeline.store.inputs import Checker
 from pipeline.system import files
 from pipeline.system.files import Scratch
-from pipeline.tune.fingerprint import Fingerprints, plain_name
+from pipeline.tune.fingerprints import Fingerprints, plain_name
 from tests.support.projects import NVCC
 from tests.support.toolchain import ROOMY
 
@@ -147,7 +147,7 @@ def test_the_machine_does_not_count(here, fingerprint, monkeypatch, tmp_path):
 
 
 def test_a_template_counts_as_it_is_rendered(here, fingerprint, monkeypatch):
-    monkeypatch.setattr("pipeline.tune.fingerprint._FIRST_RENDERED", 1)
+    monkeypatch.setattr("pipeline.tune.fingerprints._FIRST_RENDERED", 1)
     text = "{% if A == 1 %}int loser;{% endif %}\n{% if A + B == 2 %}{% include 'winner.j2' %}{% endif %}\n"
     here.op(source=text, file="k.cu.j2", tune="params = { A = [0, 1], B = [0, 1] }")
     here.write("kernels/winner.j2", '#include "fast.h"').write("kernels/twice/fast.h", "int fast;")

@@ -121,3 +121,10 @@ def unbuilt(tmp_path):
     It has the methods of `project`, but does not bring the `nvcc` marker with it.
     """
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def here(unbuilt, monkeypatch):
+    """A project in the current folder, to be read by this process."""
+    monkeypatch.chdir(unbuilt.root)
+    return unbuilt

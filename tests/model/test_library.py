@@ -14,13 +14,6 @@ from tests.support.projects import ADD, FILL, Project, kernel_file
 NASTY = 'it\'s "q" */ $(touch pwned) `x` [red]\\n ??/ %s {{ x }} é\nsecond line'
 
 
-@pytest.fixture
-def here(unbuilt, monkeypatch):
-    """A project in the current folder, to be read by this process."""
-    monkeypatch.chdir(unbuilt.root)
-    return unbuilt
-
-
 def library(project):
     project.library("sources = ['src/*.cu']", archs="['8.0', '9.0a']").write("kernels/src/fill.cu", f"// cafe\n{FILL}")
     project.op(source="// cafe\n" + kernel_file("twice", ADD), dtypes=["float16", "float32"])
@@ -88,12 +81,12 @@ def test_limits_are_refused_at_once(here, old, new, message):
         read_library()
 
 
-def test_a_duplicate_op_and_an_empty_space_are_named(unbuilt, monkeypatch):
-    monkeypatch.chdir(unbuilt.op(tune="params = { A = [1] }\nrestrictions = ['A > 1']").root)
+def test_a_duplicate_op_and_an_empty_space_are_named(here):
+    here.op(tune="params = { A = [1] }\nrestrictions = ['A > 1']")
     empty = "kernels/twice/op.toml: tune.restrictions: the restrictions allow nothing for"
     with pytest.raises(PipelineError, match=empty):
         Defaults(read_library().ops[0]).with_targets()
-    unbuilt.op("other").edit("kernels/other/op.toml", "other(", "twice(")
+    here.op("other").edit("kernels/other/op.toml", "other(", "twice(")
     duplicate = "twice/op.toml: schema: duplicate name 'twice', which is taken by kernels/other/op.toml"
     with pytest.raises(PipelineError, match=duplicate):
         read_library()

@@ -12,12 +12,6 @@ from pipeline.package import metadata, own_python, wheel
 OURS = '[build-system]\nbuild-backend = "pipeline.backend"\n'
 
 
-@pytest.fixture
-def here(unbuilt, monkeypatch):
-    monkeypatch.chdir(unbuilt.root)
-    return unbuilt
-
-
 def summary():
     return metadata.summary(metadata.read("demo", "3.0"))
 

@@ -20,7 +20,6 @@ from pipeline.project.recipe import Recipe
 from pipeline.store.setup import open_store
 from pipeline.system import jobs
 from pipeline.system.files import Scratch
-from pipeline.tune import tuner
 from pipeline.verify.builds import Builds, Loadable
 
 SIZES = list(range(1, 25))
@@ -63,11 +62,10 @@ def build_in_batches(nvcc):
     (op,) = library.ops
     candidates = Candidates(Builder(tools, Recipe.of(library)), op, Defaults(op).with_targets())
     every = [Candidate({"dtype": "float16"}, {"SIZE": size}) for size in SIZES]
-    size = tuner.batch_size(op.tuning.budget, tools.largest_group, int(JOBS))
     with jobs.Jobs(int(JOBS)):
-        batches = Builds(candidates, op.targets[0], real_loadable, Path("libraries"), Pools().builders)
-        jobs.parallel(batches.build, [every[start : start + size] for start in range(0, len(every), size)])
-    assert all(isinstance(batches.results[candidate], Loadable) for candidate in every)
+        builds = Builds(candidates, op.targets[0], real_loadable, Path("libraries"), Pools().builders)
+        builds.build(every, int(JOBS))
+    assert all(isinstance(builds.results[candidate], Loadable) for candidate in every)
 
 
 def tuning(work, nvcc):

@@ -51,7 +51,7 @@ def require_passing(builds):
                 sys.exit(f"{op.name} fails with no bug planted: {verdict.cause}")
 
 
-def op_tuner(mutants, count, builds, log):
+def campaign(mutants, count, builds, log):
     """The verdicts on the first of `mutants`, up to where `count` have compiled."""
     verdicts = {}
     compiled = 0
@@ -114,7 +114,7 @@ def main():
                 del log.verdicts[name]
     require_passing(builds)
     mutants = drawn(every_mutant(KERNELS), options.seed)
-    report(op_tuner(mutants, options.count, builds, log))
+    report(campaign(mutants, options.count, builds, log))
 
 
 if __name__ == "__main__":

@@ -206,4 +206,4 @@ def build_comparer(builder: Builder, backend: Backend, target: Target, folder: P
     recipe = replace(builder.recipe, nvcc_flags=tuple(builder.recipe.host_compiler_args()), sources=(), generators=())
     plain = Builder(builder.tools, recipe)
     library = LINKERS[backend].loadable(plain, plain.compile_source(Source(str(copy), (target,))), target)
-    return builds.place(library.data, "kp_may_differ", library.inputs, folder).entry
+    return Entry(builds.place(library.data, folder), "kp_may_differ")

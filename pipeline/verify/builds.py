@@ -50,8 +50,12 @@ class Entry(NamedTuple):
 
 class Loadable(Struct, frozen=True):
     entry: Entry
-    code: str  # the library's digest
     inputs: Inputs
+
+    @property
+    def code(self) -> str:
+        """The library's digest; see `place`."""
+        return Path(self.entry.library).stem
 
 
 def fulfil(order: Order) -> dict[Candidate, Loadable | CompileError]:
@@ -71,17 +75,17 @@ def _build_batch(
     splitter = Splitter(unity, "tune", link, may_reject=True)
     results: dict[Candidate, Loadable | CompileError] = {}
     for part, library in splitter.run(unity.plan_whole(dict.fromkeys(batch.members, batch.targets))).items():
-        inputs = candidates.origins(library.inputs)
+        path, inputs = place(library.data, folder), candidates.origins(library.inputs)
         for member in part.members:
-            results[member] = place(library.data, kernel.entry(candidates.op, member), inputs, folder)
+            results[member] = Loadable(Entry(path, kernel.entry(candidates.op, member)), inputs)
     return results | splitter.rejected
 
 
-def place(library: bytes, symbol: str, inputs: Inputs, folder: Path) -> Loadable:
-    code = files.key(library)
-    path = folder / f"{code}.so"
+def place(library: bytes, folder: Path) -> str:
+    """Writes it under its digest, and returns the path."""
+    path = folder / f"{files.key(library)}.so"
     files.write(path, library)
-    return Loadable(Entry(str(path), symbol), code, inputs)
+    return str(path)
 
 
 class Shipping(NamedTuple):
@@ -120,7 +124,7 @@ class Builds:
         self._folder = folder
         self._workers = workers
         self._batches: dict[Candidate, Sequence[Candidate]] = {}
-        self._linked: dict[bytes, Built] = {}  # by the shipping object
+        self._linked: dict[bytes, tuple[str, Inputs]] = {}  # a library's path and inputs, by the shipping object
         self._lock = threading.Lock()
 
     def build(self, wanted: Sequence[Candidate], width: int = 1) -> None:
@@ -155,9 +159,10 @@ class Builds:
         data = shipping.object.data
         with self._lock:
             if data not in self._linked:
-                self._linked[data] = self._link(self._builder, shipping.object, self._target)
-        library = self._linked[data]
-        return place(library.data, shipping.symbol, library.inputs, self._folder)
+                library = self._link(self._builder, shipping.object, self._target)
+                self._linked[data] = place(library.data, self._folder), library.inputs
+        path, inputs = self._linked[data]
+        return Loadable(Entry(path, shipping.symbol), inputs)
 
     def _order(self, batch: Batch) -> Order:
         known = self._candidates.defaults

@@ -54,6 +54,8 @@ class Code(IntEnum):
     UNINITIALIZED_MBARRIER = 1004
     DEADLOCK = 1005
     DIVERGENT_BARRIER = 1006
+    MISSING_PROXY_FENCE = 1007
+    UNORDERED_STREAM = 1008
 
 
 # The candidate doesn't suit this size or this device, which is no bug.
@@ -82,6 +84,8 @@ FAULTS: dict[int, Found] = {
     Code.UNINITIALIZED_MBARRIER: Found.UNINITIALIZED_MBARRIER,
     Code.DEADLOCK: Found.DEADLOCK,
     Code.DIVERGENT_BARRIER: Found.DIVERGENT_BARRIER,
+    Code.MISSING_PROXY_FENCE: Found.MISSING_PROXY_FENCE,
+    Code.UNORDERED_STREAM: Found.UNORDERED_STREAM,
 }
 
 

@@ -38,6 +38,8 @@ class Found(StrEnum):
     UNINITIALIZED_MBARRIER = "uninitialized-mbarrier", Severity.FAULT, "wrong"
     RACE = "race", Severity.FAULT, "wrong"
     MISSING_WAIT = "missing-wait", Severity.FAULT, "wrong"
+    MISSING_PROXY_FENCE = "missing-proxy-fence", Severity.FAULT, "wrong"
+    UNORDERED_STREAM = "unordered-stream", Severity.FAULT, "wrong"
     ILLEGAL_ADDRESS = "illegal-address", Severity.FAULT, "crash"
     MISALIGNED_ADDRESS = "misaligned-address", Severity.FAULT, "crash"
     ILLEGAL_INSTRUCTION = "illegal-instruction", Severity.FAULT, "crash"
@@ -56,6 +58,7 @@ class Found(StrEnum):
     ARRAY_OVERRUN = "array-overrun", Severity.HAZARD
     UNSEEN_PHASE = "unseen-phase", Severity.HAZARD
     MISSING_FENCE = "missing-fence", Severity.HAZARD
+    EARLY_ACCESS = "early-access", Severity.HAZARD, "wrong"  # a race, unless callers promise otherwise
 
     LOOSE_TOLERANCE = "loose-tolerance", Severity.GAP
     REFUSED_LAYOUT = "refused-layout", Severity.GAP

@@ -26,6 +26,8 @@ enum class Error {
   uninitialized_mbarrier,
   deadlock,
   divergent_barrier,
+  missing_proxy_fence,
+  unordered_stream,
 };
 
 // Ends a launch.
@@ -37,7 +39,17 @@ struct Fault {
 [[noreturn]] void fault(Error error, const char* pattern, ...) KP_PRINTF(2);
 
 // A bug that a GPU may forgive, so the launch goes on. pipeline/model/findings.py has the same names.
-enum class Hazard { shuffle, variable_race, alignment, overrun, skipped_barrier, early_exit, unseen_phase, fence };
+enum class Hazard {
+  shuffle,
+  variable_race,
+  alignment,
+  overrun,
+  skipped_barrier,
+  early_exit,
+  unseen_phase,
+  fence,
+  early_access,
+};
 
 // An instruction, or a call of the runtime, that read memory which nothing had written.
 struct UnwrittenRead {

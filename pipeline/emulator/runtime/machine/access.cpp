@@ -154,6 +154,8 @@ Span Access::locate(int lane, uint64_t address, size_t bytes, Effect effect, siz
     if (!region->holds(address, bytes)) return overrun(lane, *region, address, bytes, effect);
   }
   Span span = {region, region->data + (address - region->start), bytes};
+  region->touched_at = warp_.launch.started_at;
+  if (options.is_smoke_run) region->reach = std::max(region->reach, span.offset() + bytes);
   if (!alignment) alignment = bytes;
   bool is_surely_aligned = (address & (alignment - 1)) == 0 && alignment <= region->trusted_alignment;
   if (!is_surely_aligned) misaligned(lane, span, effect, alignment);

@@ -144,7 +144,8 @@ void Launch::run() {
   ++findings.launches;
 }
 
-void Launch::smoke_run() {
+bool Launch::smoke_run() {
+  bool is_whole = true;
   for (uint64_t cluster : std::set<uint64_t>{0, clusters().volume() - 1}) {
     steps_left = options.steps_of_smoke_run;
     try {
@@ -152,8 +153,10 @@ void Launch::smoke_run() {
     } catch (const Fault& found) {
       // Anything else, such as a failed assertion, may be due to the zeros or to the blocks that were skipped.
       if (found.error == Error::illegal_address || found.error == Error::misaligned_address) throw;
+      is_whole = false;
     }
   }
+  return is_whole;
 }
 
 Triple Launch::clusters() const {

@@ -16,6 +16,25 @@ struct Shape {
   bool is_cooperative = false;
 };
 
+// A launch, a copy or a memset of the same call, with the ticks that it began and ended at.
+struct Work {
+  Tick first;
+  Tick last;
+  std::string name;                  // as in "kernel 'scan'" or "a memset"
+  const Program* program = nullptr;  // of a launch
+};
+
+// The earlier work that may still be running when this starts.
+struct Concurrent {
+  std::vector<Work> on_other_streams;
+  // For a programmatic launch, until a thread's griddepcontrol.wait.
+  std::vector<Work> overlapped;
+  bool overlaps_caller = false;
+};
+
+// Holds a copy or a memset against the accesses of work on other streams, and leaves its own epochs.
+void record_transfer(Span span, bool writes, const std::string& name, const std::vector<Work>& on_other_streams);
+
 // What the strong writes to one location have passed on.
 struct Release {
   VectorClock for_device;
@@ -34,7 +53,8 @@ struct Launch {
   // Throws a `Fault` that names the kernel.
   void run();
   // Runs the first and the last cluster, each as far as it gets alone. It throws only for a stray access.
-  void smoke_run();
+  // Returns whether both ran to their end.
+  bool smoke_run();
 
   Triple clusters() const;
   std::string thread_name(int thread) const;
@@ -50,6 +70,7 @@ struct Launch {
 
   const Program& program;
   const Shape shape;
+  Concurrent concurrent;
   const Tick started_at;
   Region* const parameters;
   Region* const workspace;  // for a cooperative launch's barrier

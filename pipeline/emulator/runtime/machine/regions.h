@@ -59,9 +59,12 @@ struct Region {
   bool is_variable = false;  // a GPU doesn't notice a small overrun of one
   bool is_shared = false;
   bool is_borrowed = false;
+  bool is_argument = false;  // a tensor of the call, which the caller's earlier work may still be using
   size_t trusted_alignment = ~size_t(0);
 
-  Tick new_since = 0;  // earlier history is that of another block's memory
+  Tick new_since = 0;   // earlier history is that of another block's memory
+  Tick touched_at = 0;  // of the latest launch that has touched it, in global memory
+  size_t reach = 0;     // in a smoke run, the end of the highest byte that was touched
   History history;
   std::vector<uint8_t> unwritten;  // 1 for each such byte
   size_t unwritten_bytes = 0;

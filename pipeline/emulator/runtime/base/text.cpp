@@ -44,6 +44,10 @@ std::string format(const char* pattern, ...) {
   return result;
 }
 
+std::string end_line(const std::string& who, const std::string& location) {
+  return location.empty() ? "" : format("\n  %s%s", who.c_str(), location.c_str());
+}
+
 std::string source_name(std::string_view mangled) {
   std::string name = without_brackets(demangled(std::string(mangled)));
   size_t separator = name.find_last_of(": ");

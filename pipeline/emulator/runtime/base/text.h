@@ -16,6 +16,9 @@ std::string format_list(const char* pattern, va_list arguments);
 // What the source calls a function or a variable: no namespaces, template arguments or parameters.
 std::string source_name(std::string_view mangled);
 
+// One end of a race, on a line of its own. Empty if its `location` is, as without -lineinfo.
+std::string end_line(const std::string& who, const std::string& location);
+
 inline bool starts_with(std::string_view text, std::string_view start) { return text.substr(0, start.size()) == start; }
 
 }  // namespace kp::emulator

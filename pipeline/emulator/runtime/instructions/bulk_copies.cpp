@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "../machine/races.h"
 #include "semantics.h"
 #include "tensor_map.h"
 
@@ -46,6 +47,8 @@ class Starter {
     if (space == Space::shared) {
       access.check_start(lane_, to, Effect::write);
       lend(to, Use::writing, warp_.pc);
+    } else if (options.check_races) {
+      require_earlier_grids(access, lane_, to);
     }
     copy.to.push_back(to);
   }
@@ -145,7 +148,9 @@ Action decode_load(Statement& statement, End to, End from, bool has_map) {
           starter.copy_range(to, in_block(address, rank), from, warp[bytes][lane]);
         }
         FoundMbarrier found = find_mbarrier(warp, lane, Space::shared, in_block(barrier_address, rank));
-        found.barrier.add_copy(std::move(starter.copy));
+        // Whoever sees the bytes land knows that this thread got past its griddepcontrol.wait.
+        View view = follows_earlier_grids(warp, lane) ? after_earlier_grids(warp.launch) : View();
+        found.barrier.add_copy(std::move(starter.copy), view);
       }
       warp.launch.made_progress();
     }

@@ -1,5 +1,6 @@
 // Branches, calls and exits, and the hints that mean nothing to an emulator.
 #include "../machine/launch.h"
+#include "../machine/ordering.h"
 #include "families.h"
 #include "library.h"
 
@@ -97,6 +98,12 @@ Action decode_hint(Statement& statement) {
   return [](Warp&, Lanes) {};
 }
 
+// launch_dependents lets the next grid start, and makes no write visible to it.
+Action decode_grid_dependency(Statement& statement) {
+  if (!statement.take("wait")) return decode_hint(statement);
+  return [](Warp& warp, Lanes lanes) { learn(warp, lanes, after_earlier_grids(warp.launch)); };
+}
+
 struct Decoder {
   std::string_view name;
   Family* decode;
@@ -111,8 +118,8 @@ const Decoder decoders[] = {
     {"trap", decode_trap},
     {"brkpt", decode_trap},
     {"nanosleep", decode_sleep},
-    // Launches never overlap, there are no caches, and registers are never short.
-    {"griddepcontrol", decode_hint},
+    {"griddepcontrol", decode_grid_dependency},
+    // There are no caches, and registers are never short.
     {"prefetch", decode_hint},
     {"prefetchu", decode_hint},
     {"createpolicy", decode_hint},

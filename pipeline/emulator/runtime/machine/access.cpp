@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "ordering.h"
 #include "races.h"
 
 namespace kp::emulator {
@@ -53,9 +54,17 @@ void copy_bytes(char* to, const void* from, size_t bytes) {
 
 }  // namespace
 
+[[gnu::cold]] std::string Access::summarize(int lane, Span span, Effect effect) const {
+  return format("%s %s %zu bytes at offset %td of %s", warp_.thread(lane).c_str(), verb_of(effect), span.bytes,
+                ptrdiff_t(span.offset()), span.region->name.c_str());
+}
+
 [[gnu::cold]] std::string Access::describe(int lane, Span span, Effect effect) const {
-  return format("%s %s %zu bytes at offset %td of %s%s", warp_.thread(lane).c_str(), verb_of(effect), span.bytes,
-                ptrdiff_t(span.offset()), span.region->name.c_str(), warp_.location(lane, pc_).c_str());
+  return summarize(lane, span, effect) + warp_.location(lane, pc_);
+}
+
+[[gnu::cold]] std::string Access::own_end(int lane, Effect effect) const {
+  return end_line(format("%s %s it", warp_.thread(lane).c_str(), verb_of(effect)), warp_.location(lane, pc_));
 }
 
 Epoch Access::epoch(int lane, const Region& region) const {
@@ -139,6 +148,14 @@ Region& Access::find_global(int lane, uint64_t address, size_t bytes) {
              describe(lane, span, effect).c_str(), alignment));
 }
 
+[[gnu::cold]] void Access::check_early_access(int lane, Span span, Effect effect) {
+  if (!options.check_races || findings.has(Hazard::early_access) || follows_earlier_grids(warp_, lane)) return;
+  warp_.notice(Hazard::early_access,
+               format("%s before griddepcontrol.wait, while the caller's last kernel may still be using that tensor. "
+                      "Call cudaGridDependencySynchronize() first%s",
+                      summarize(lane, span, effect).c_str(), own_end(lane, effect).c_str()));
+}
+
 Span Access::locate(int lane, uint64_t address, size_t bytes, Effect effect, size_t alignment) {
   Space space = space_ == Space::generic ? space_of(address) : space_;
   if (space == Space::local) {
@@ -162,6 +179,7 @@ Span Access::locate(int lane, uint64_t address, size_t bytes, Effect effect, siz
   if (effect != Effect::read && region->read_only) {
     fault(Error::changed_input, "a read-only input is changed: %s", describe(lane, span, effect).c_str());
   }
+  if (region->is_argument && warp_.launch.concurrent.overlaps_caller) check_early_access(lane, span, effect);
   if (request_) count(lane, address, span, effect);
   return span;
 }

@@ -44,8 +44,11 @@ class Access {
   // For background work, which is checked when it starts, and leaves its epochs when it lands.
   void check_start(int lane, Span span, Effect effect);
 
-  // As in "thread (0, 0, 0) reads 4 bytes at offset 8 of 'x' at k.cu:3".
+  // As in "thread (0, 0, 0) reads 4 bytes at offset 8 of 'x'". `describe` adds " at k.cu:3".
+  std::string summarize(int lane, Span span, Effect effect) const;
   std::string describe(int lane, Span span, Effect effect) const;
+  // Its `end_line`, for a fault that has another end.
+  std::string own_end(int lane, Effect effect) const;
 
   Warp& warp() const { return warp_; }
   Epoch epoch(int lane, const Region& region) const;
@@ -59,6 +62,7 @@ class Access {
   Region& find_global(int lane, uint64_t address, size_t bytes);
   Span overrun(int lane, Region& region, uint64_t address, size_t bytes, Effect effect);
   void misaligned(int lane, Span span, Effect effect, size_t alignment);
+  void check_early_access(int lane, Span span, Effect effect);
   void check_owner(int lane, Span span, Effect effect);
   void fill(int lane, Span span);
 

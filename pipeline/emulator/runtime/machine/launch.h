@@ -30,6 +30,8 @@ struct Concurrent {
   // For a programmatic launch, until a thread's griddepcontrol.wait.
   std::vector<Work> overlapped;
   bool overlaps_caller = false;
+
+  bool is_programmatic() const { return overlaps_caller || !overlapped.empty(); }
 };
 
 // Holds a copy or a memset against the accesses of work on other streams, and leaves its own epochs.

@@ -5,6 +5,12 @@
 #include "launch.h"
 
 namespace kp::emulator {
+namespace {
+
+// In a vector clock, this block stands for all the work that a programmatic launch overlaps.
+constexpr uint32_t earlier_grids = ~1u;
+
+}  // namespace
 
 View known(const Warp& warp, Lanes lanes) {
   View all;
@@ -88,6 +94,17 @@ void acquire_from(Warp& warp, int lane, const char* location) {
 }
 
 bool has_released(const Launch& launch, const char* location) { return launch.releases.count(location); }
+
+View after_earlier_grids(const Launch& launch) {
+  if (!options.check_races || !launch.concurrent.is_programmatic()) return {};
+  return {{{earlier_grids, every_actor, all_lanes, launch.started_at}}};
+}
+
+bool follows_earlier_grids(const Warp& warp, int lane) {
+  Epoch any = {};
+  any.block = earlier_grids;
+  return warp.views[lane].seen.covers(any);
+}
 
 void note_meeting(Warp& warp) {
   if (!options.check_races || !warp.is_last_of_meeting) return;

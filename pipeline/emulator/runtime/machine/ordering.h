@@ -23,6 +23,10 @@ void release_at(Warp& warp, int lane, const char* location);
 void acquire_from(Warp& warp, int lane, const char* location);
 bool has_released(const Launch& launch, const char* location);
 
+// griddepcontrol.wait, which also holds for every thread that is ordered after one that has run it.
+View after_earlier_grids(const Launch& launch);
+bool follows_earlier_grids(const Warp& warp, int lane);
+
 // Lanes that have met at a shuffle are likely to be ordered on a GPU, so a race between them is only a hazard.
 void note_meeting(Warp& warp);
 Tick last_met(const Warp& warp, int lane, int other);

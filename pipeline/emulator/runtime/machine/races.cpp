@@ -7,18 +7,35 @@
 namespace kp::emulator {
 namespace {
 
-enum class Distance { ordered, own_warp, own_block, other_block };
+enum class Distance { ordered, own_warp, own_block, other_block, other_work };
+
+const Work* work_at(const std::vector<Work>& works, Tick tick) {
+  for (const Work& work : works) {
+    if (work.first <= tick && tick <= work.last) return &work;
+  }
+  return nullptr;
+}
+
+const char* past_tense(Effect effect) { return effect == Effect::read ? "read" : "wrote"; }
+
+[[gnu::cold]] std::string end_in(const Work& work, const Epoch& epoch, Effect effect) {
+  if (!work.program) return "";
+  return end_line(format("%s %s it", work.name.c_str(), past_tense(effect)), work.program->location(epoch.pc));
+}
+
+[[noreturn]] [[gnu::cold]] void report_streams(const std::string& access, const std::string& own_end, const Work& work,
+                                               const Epoch& earlier, Effect earlier_effect) {
+  fault(Error::unordered_stream,
+        "unordered streams: %s, which %s %s on another stream. Use one stream, or order the two with an event%s%s",
+        access.c_str(), work.name.c_str(), past_tense(earlier_effect), own_end.c_str(),
+        end_in(work, earlier, earlier_effect).c_str());
+}
 
 // One lane's access, to be held against earlier ones.
 class Check {
  public:
   Check(const Access& access, int lane, Span span, Effect effect)
-      : access_(access),
-        warp_(access.warp()),
-        span_(span),
-        effect_(effect),
-        own_(access.epoch(lane, *span.region)),
-        horizon_(std::max(warp_.launch.started_at, span.region->new_since)) {
+      : access_(access), warp_(access.warp()), span_(span), effect_(effect), own_(access.epoch(lane, *span.region)) {
     History& history = span.region->history;
     first = history.cell_at(span.offset(), span.bytes, span.region->size);
     granule = history.granule();
@@ -26,7 +43,8 @@ class Check {
   }
 
   bool follows(const Epoch& earlier) const {
-    if (earlier.tick < horizon_) return true;
+    if (earlier.tick < span_.region->new_since) return true;
+    if (earlier.tick < warp_.launch.started_at) return !concurrent_work(earlier);
     if (earlier.block == own_.block) {
       if (earlier.tick < warp_.block.synchronized_at) return true;
       bool is_own_warp = earlier.actor == own_.actor;
@@ -43,6 +61,7 @@ class Check {
   // Of two readers that are not ordered before us, the one from further away is likelier to matter.
   Distance distance(const Epoch& earlier) const {
     if (follows(earlier)) return Distance::ordered;
+    if (earlier.tick < warp_.launch.started_at) return Distance::other_work;
     if (earlier.block != own_.block) return Distance::other_block;
     return earlier.actor == own_.actor ? Distance::own_warp : Distance::own_block;
   }
@@ -54,7 +73,29 @@ class Check {
   size_t granule;
 
  private:
+  // The work that made an access before this launch, if that may still be running.
+  const Work* concurrent_work(const Epoch& earlier) const {
+    const Concurrent& concurrent = warp_.launch.concurrent;
+    if (const Work* work = work_at(concurrent.on_other_streams, earlier.tick)) return work;
+    const Work* work = work_at(concurrent.overlapped, earlier.tick);
+    return work && !follows_earlier_grids(warp_, own_.lane) ? work : nullptr;
+  }
+
+  [[noreturn]] [[gnu::cold]] void report_work(const Work& work, const Epoch& earlier, Effect earlier_effect) const {
+    std::string access = access_.summarize(own_.lane, span_, effect_);
+    std::string own_end = access_.own_end(own_.lane, effect_);
+    if (work_at(warp_.launch.concurrent.on_other_streams, earlier.tick)) {
+      report_streams(access, own_end, work, earlier, earlier_effect);
+    }
+    fault(Error::race,
+          "race: %s, which %s %s. This launch overlaps it until griddepcontrol.wait, so call "
+          "cudaGridDependencySynchronize() first%s%s",
+          access.c_str(), work.name.c_str(), past_tense(earlier_effect), own_end.c_str(),
+          end_in(work, earlier, earlier_effect).c_str());
+  }
+
   [[gnu::cold]] [[gnu::noinline]] void report(const Epoch& earlier, Effect earlier_effect) const {
+    if (earlier.tick < warp_.launch.started_at) report_work(*concurrent_work(earlier), earlier, earlier_effect);
     // Whoever resets a flag or a counter has seen its last change, though no fence came after that.
     if (earlier.is_strong && has_released(warp_.launch, span_.data)) return;
     bool is_own_warp = earlier.block == own_.block && earlier.actor == own_.actor;
@@ -86,7 +127,6 @@ class Check {
   Span span_;
   Effect effect_;
   Epoch own_;
-  Tick horizon_;
 };
 
 }  // namespace
@@ -126,6 +166,46 @@ void require_order(const Access& access, int lane, Span span, Effect effect) {
     if (effect == Effect::read) continue;
     check.require(cell->read, Effect::read);
     check.require(cell->other_read, Effect::read);
+  }
+}
+
+void require_earlier_grids(const Access& access, int lane, Span span) {
+  const Launch& launch = access.warp().launch;
+  if (launch.concurrent.overlapped.empty()) return;
+  Check check(access, lane, span, Effect::write);
+  auto require = [&](const Epoch& earlier, Effect effect) {
+    if (work_at(launch.concurrent.overlapped, earlier.tick)) check.require(earlier, effect);
+  };
+  for (const Cell* cell = check.first; cell < check.end; ++cell) {
+    require(cell->write, Effect::write);
+    require(cell->read, Effect::read);
+    require(cell->other_read, Effect::read);
+  }
+}
+
+void record_transfer(Span span, bool writes, const std::string& name, const std::vector<Work>& on_other_streams) {
+  if (!span.region || span.region->read_only || !span.bytes) return;
+  auto require = [&](const Epoch& earlier, Effect effect) {
+    const Work* work = work_at(on_other_streams, earlier.tick);
+    if (!work) return;
+    std::string access = format("%s %s %zu bytes at offset %zu of %s", name.c_str(), writes ? "writes" : "reads",
+                                span.bytes, span.offset(), span.region->name.c_str());
+    report_streams(access, "", *work, earlier, effect);
+  };
+  History& history = span.region->history;
+  Cell* cell = history.cell_at(span.offset(), span.bytes, span.region->size);
+  Epoch own = {};
+  own.tick = now;
+  for (size_t offset = 0; offset < span.bytes; offset += history.granule(), ++cell) {
+    require(cell->write, Effect::write);
+    if (writes) {
+      require(cell->read, Effect::read);
+      require(cell->other_read, Effect::read);
+      *cell = {own, {}, {}};
+      continue;
+    }
+    if (work_at(on_other_streams, cell->read.tick)) cell->other_read = cell->read;
+    cell->read = own;
   }
 }
 

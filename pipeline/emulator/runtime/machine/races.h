@@ -12,6 +12,8 @@ void record_write(const Access& access, int lane, Span span, const char* value);
 
 // For background work: when it starts, and when it lands.
 void require_order(const Access& access, int lane, Span span, Effect effect);
+// For a bulk store, which may land after a griddepcontrol.wait that it started before.
+void require_earlier_grids(const Access& access, int lane, Span span);
 void record_epoch(Span span, Effect effect, const Block& block, int actor, Pc pc);
 
 }  // namespace kp::emulator

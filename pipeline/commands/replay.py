@@ -4,6 +4,7 @@ import pickle
 import stat
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.compile.candidates import Candidates
@@ -20,10 +21,12 @@ from pipeline.project.settings import Only
 from pipeline.steps.build_context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.system.workers import Worker, WorkerDied, WorkerTimeout
-from pipeline.verify import derived, diagnosis, replay
+from pipeline.tune import tuning_file
+from pipeline.verify import diagnosis, replay
 from pipeline.verify.builds import Builds, Entry, with_flags
+from pipeline.verify.candidate_run import CandidateRun, Duties
 from pipeline.verify.replay import Plan
-from pipeline.verify.trial import Trial
+from pipeline.verify.trial_worker import TrialWorker
 
 # The shell hands its process to Python, which skips the shell's line as a string. A #! line can't hold every path.
 _PROGRAM = """\
@@ -105,22 +108,28 @@ def _candidate(op: Op, target: Target, only: Only | None) -> Candidate:
 
 
 def _plan(op: Op, candidate: Candidate, device: Device, target: Target, entry: Entry) -> Plan:
+    """Which checks are derived depends on how the candidate behaves, so they are run here to find out."""
     variant = candidate.variant
     rule = space.size_rule(op, candidate, target.sm)
-    checks = [derived.Check(workload) for workload in op.calling(op.checks, variant, rule)]
-    checks += [check for check in derived.derived_checks(op, variant) if rule.allows(op.values(check.workload))]
-    harness = str(layout.harness(device.backend))
-    trials = [Trial(op, variant, check.workload, harness, target.sm, True, check.layout) for check in checks]
-    # The emulator can only smoke-run these.
-    timed = [
-        Trial(op, variant, workload, harness, target.sm, checked=device.has_clock)
-        for workload in op.calling(op.tuning.workloads, variant, rule)
-    ]
-    if not device.has_clock:
-        huge = [check for check in derived.huge(op, variant) if rule.allows(op.values(check.workload))]
-        timed += [Trial(op, variant, check.workload, harness, target.sm, False, check.layout) for check in huge]
-    # At full size, the reference may need minutes for a timed workload.
-    return Plan(entry, usual=trials if device.has_clock else trials + timed, timed=timed)
+    defaults = Defaults(op).of(variant, target.sm)
+    is_winner = candidate not in space.candidates_of(defaults) or bool(tuning_file.paths(op))
+    run = CandidateRun(op, device, candidate, entry, Duties(rule, defaults, ships=True, is_winner=is_winner))
+    worker = TrialWorker(_worker(device), op, variant, target, layout.harness(device.backend), read=set())
+    try:
+        with suppress(PipelineError):  # the program will meet it again
+            run.check(worker)
+    finally:
+        worker.process.stop()
+    declared = map(worker.checked, op.calling(op.checks, variant, rule))
+    # The emulator can only smoke-run these. At full size, the reference may need minutes for one.
+    timed = map(
+        worker.checked if device.has_clock else worker.unchecked, op.calling(op.tuning.workloads, variant, rule)
+    )
+    return Plan(entry, [*run.trials, *(check for check in declared if check not in run.trials)], list(timed))
+
+
+def _worker(device: Device) -> Worker:
+    return Worker(device.seats[0].environment if device.seats else {})
 
 
 def _write_program(folder: Path) -> Path:
@@ -134,7 +143,7 @@ def _write_program(folder: Path) -> Path:
 
 def _first_run(op: Op, folder: Path, device: Device) -> str:
     """It leaves the arrays. A worker does it, since it may crash or hang."""
-    worker = Worker(device.seats[0].environment if device.seats else {})
+    worker = _worker(device)
     timeout = min(jobs.current().timeout, op.tuning.timeout * (len(op.checks) + 1))
     try:
         return worker.call(replay.transcript, folder, timeout=timeout)

@@ -58,10 +58,11 @@ class Shipped(msgspec.Struct, frozen=True):
     candidate: Candidate
     target: Target
     symbol: str
+    is_winner: bool = False
 
 
 def listed(entries: Sequence[DispatchEntry]) -> list[Shipped]:
-    return [Shipped(entry.candidate, entry.target, entry.symbol) for entry in entries]
+    return [Shipped(entry.candidate, entry.target, entry.symbol, entry.winner is not None) for entry in entries]
 
 
 def encode_shipped(entries: Sequence[DispatchEntry]) -> bytes:

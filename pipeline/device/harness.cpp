@@ -9,10 +9,13 @@
 #define KP_TRY(call) \
   if (cudaError_t error = (call)) return error
 
+// Only the emulator has these.
+extern "C" __attribute__((weak)) void kp_emulator_enter(cudaStream_t stream);
+extern "C" __attribute__((weak)) void kp_emulator_leave();
+
 namespace {
 
-constexpr cudaStream_t default_stream = nullptr;
-constexpr int device = 0;        // a worker sees only its own
+constexpr int device = 0;        // a worker sees only its own GPU, though the emulator has a second
 constexpr int name_bytes = 256;  // as in cudaDeviceProp
 
 // An (a!) argument, and the copy that it is restored from.
@@ -21,6 +24,21 @@ struct Restore {
   const void* from;
   size_t bytes;
 };
+
+// As PyTorch's do, it takes no turns with the default stream. So work that is put there by mistake is not ordered.
+cudaStream_t stream() {
+  static cudaStream_t streams[2];
+  int current = 0;
+  cudaGetDevice(&current);
+  if (!streams[current]) cudaStreamCreateWithFlags(&streams[current], cudaStreamNonBlocking);
+  return streams[current];
+}
+
+void call(kp::Entry* entry, const kp::Value* arguments, kp::Status* status) {
+  if (kp_emulator_enter) kp_emulator_enter(stream());
+  entry(arguments, stream(), status);
+  if (kp_emulator_leave) kp_emulator_leave();
+}
 
 // A fault outranks whatever the candidate's own code made of it.
 void finish(cudaError_t error, kp::Status* status) {
@@ -64,15 +82,24 @@ cudaError_t sample(kp::Entry* entry, const kp::Value* arguments, const Restore* 
   KP_TRY(prepare(watch));
   for (int i = 0; i < count; ++i) {
     const Restore& restore = restores[i];
-    KP_TRY(cudaMemcpyAsync(restore.to, restore.from, restore.bytes, cudaMemcpyDeviceToDevice, default_stream));
+    KP_TRY(cudaMemcpyAsync(restore.to, restore.from, restore.bytes, cudaMemcpyDeviceToDevice, stream()));
   }
   // Besides emptying the L2 cache, this keeps the GPU busy while the launch is being queued.
-  KP_TRY(cudaMemsetAsync(watch.flush, 0, watch.l2_bytes, default_stream));
-  KP_TRY(cudaEventRecord(watch.start, default_stream));
-  entry(arguments, default_stream, status);
-  KP_TRY(cudaEventRecord(watch.end, default_stream));
+  KP_TRY(cudaMemsetAsync(watch.flush, 0, watch.l2_bytes, stream()));
+  KP_TRY(cudaEventRecord(watch.start, stream()));
+  call(entry, arguments, status);
+  KP_TRY(cudaEventRecord(watch.end, stream()));
   KP_TRY(cudaEventSynchronize(watch.end));
   return cudaEventElapsedTime(ms, watch.start, watch.end);
+}
+
+cudaError_t capture(kp::Entry* entry, const kp::Value* arguments, cudaGraphExec_t* executable, kp::Status* status) {
+  cudaGraph_t graph;
+  KP_TRY(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeGlobal));
+  call(entry, arguments, status);
+  KP_TRY(cudaStreamEndCapture(stream(), &graph));
+  KP_TRY(cudaGraphInstantiateWithFlags(executable, graph, cudaGraphInstantiateFlagAutoFreeOnLaunch));
+  return cudaGraphDestroy(graph);
 }
 
 }  // namespace
@@ -108,12 +135,25 @@ cudaError_t kp_copy(void* to, const void* from, size_t bytes) {
   return cudaDeviceSynchronize();
 }
 
-cudaError_t kp_fill(void* address, int byte, size_t bytes) { return cudaMemset(address, byte, bytes); }
+cudaError_t kp_fill(void* address, int byte, size_t bytes) {
+  KP_TRY(cudaMemset(address, byte, bytes));
+  return cudaDeviceSynchronize();
+}
 
 void kp_run(kp::Entry* entry, const kp::Value* arguments, kp::Status* status) {
-  entry(arguments, default_stream, status);
+  call(entry, arguments, status);
   finish(cudaSuccess, status);
 }
+
+void kp_capture(kp::Entry* entry, const kp::Value* arguments, cudaGraphExec_t* executable, kp::Status* status) {
+  finish(capture(entry, arguments, executable, status), status);
+}
+
+void kp_replay(cudaGraphExec_t executable, kp::Status* status) {
+  finish(cudaGraphLaunch(executable, stream()), status);
+}
+cudaError_t kp_destroy_graph(cudaGraphExec_t executable) { return cudaGraphExecDestroy(executable); }
+cudaError_t kp_set_device(int number) { return cudaSetDevice(number); }
 
 void kp_sample(kp::Entry* entry, const kp::Value* arguments, const Restore* restores, int count, float* ms,
                kp::Status* status) {

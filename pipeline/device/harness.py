@@ -10,7 +10,7 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline.device.outcome import Declined, Failure, OutOfMemory
+from pipeline.device.outcome import Declined, Failure, OutOfMemory, Thrown
 from pipeline.errors import CannotEmulate, PipelineError
 from pipeline.model.archs import Backend
 from pipeline.model.findings import Finding, Found
@@ -21,6 +21,8 @@ from pipeline.system import process
 _MESSAGE_BYTES = 2044  # as in kp_abi.h
 _NAME_BYTES = 256  # as in cudaDeviceProp
 _UUID_BYTES = 16
+_DEFAULT_SHARED_BYTES = 48 << 10
+_PORTABLE_CLUSTER = 8
 _HOST_PLACE = r"<([^<>]*)\+(0x[0-9a-f]+)>"  # a library and an offset in it
 
 
@@ -46,6 +48,9 @@ class Code(IntEnum):
     MISALIGNED_ADDRESS = 716
     COOPERATIVE_LAUNCH_TOO_LARGE = 720
     NOT_SUPPORTED = 801
+    CAPTURE_UNSUPPORTED = 900
+    CAPTURE_UNJOINED = 904
+    CAPTURE_WRONG_THREAD = 910  # the last of those for a capture
     INVALID_CLUSTER_SIZE = 912
     # The emulator's own, as in its findings.h.
     RACE = 1001
@@ -69,6 +74,7 @@ REFUSED = {
     Code.COOPERATIVE_LAUNCH_TOO_LARGE,
     Code.INVALID_CLUSTER_SIZE,
 }
+UNCAPTURABLE = set(range(Code.CAPTURE_UNSUPPORTED, Code.CAPTURE_WRONG_THREAD + 1)) - {Code.CAPTURE_UNJOINED}
 # No other candidate would run either.
 NO_CODE = {Code.INVALID_DEVICE_FUNCTION, Code.NO_KERNEL_IMAGE_FOR_DEVICE, Code.UNSUPPORTED_PTX_VERSION}
 
@@ -86,6 +92,7 @@ FAULTS: dict[int, Found] = {
     Code.DIVERGENT_BARRIER: Found.DIVERGENT_BARRIER,
     Code.MISSING_PROXY_FENCE: Found.MISSING_PROXY_FENCE,
     Code.UNORDERED_STREAM: Found.UNORDERED_STREAM,
+    Code.CAPTURE_UNJOINED: Found.UNORDERED_STREAM,
 }
 
 
@@ -114,6 +121,19 @@ class Filler(NamedTuple):
 
     byte: int = 0xFF
     reader: int = -1  # all of them
+
+
+class Launched(NamedTuple):
+    kernel: str  # mangled
+    blocks: int
+    threads: int
+    shared_bytes: int  # dynamic ones
+    cluster: int
+
+    @property
+    def needs_opt_in(self) -> bool:
+        """To its shared memory or its cluster, by an attribute that each device has."""
+        return self.shared_bytes > _DEFAULT_SHARED_BYTES or self.cluster > _PORTABLE_CLUSTER
 
 
 class FoundGpu(NamedTuple):
@@ -161,7 +181,27 @@ class Harness:
         """Hardware can't say which tensor a fault was in."""
 
     def smoke_run(self, steps: int) -> None:
-        """Until the next `configure`, a call ends with the first and last blocks of its first launch."""
+        """Until the next `configure`, only the first and last blocks of a launch run, each for so many `steps`."""
+        raise NotImplementedError
+
+    def is_whole(self) -> bool:
+        """Whether those blocks ran to their end, in the last call."""
+        raise NotImplementedError
+
+    def reach(self, address: c_void_p) -> int:
+        """How many bytes into this allocation they got."""
+        raise NotImplementedError
+
+    def launched(self) -> tuple[Launched, ...]:
+        """By the last call. Hardware doesn't say."""
+        return ()
+
+    def steps(self) -> int:
+        """The counted work of the last call. Hardware counts none."""
+        return 0
+
+    def lines(self, function: Any) -> set[str]:
+        """Each "file:line" that the kernels in a function's library have code for."""
         raise NotImplementedError
 
     def start_counting(self) -> None:
@@ -198,6 +238,13 @@ class EmulatorHarness(Harness):
     backend = Backend.EMULATED
     dlpack_device = CPU
 
+    def __init__(self, library: ctypes.CDLL) -> None:
+        super().__init__(library)
+        self.c.kp_emulator_is_whole.restype = ctypes.c_bool
+        self.c.kp_emulator_reach.restype = c_size_t
+        self.c.kp_emulator_steps.restype = c_int64
+        self.c.kp_emulator_lines.restype = ctypes.c_char_p
+
     def configure(self, sm: int, check_races: bool) -> None:
         self.c.kp_emulator_configure(sm, check_races)
 
@@ -209,6 +256,22 @@ class EmulatorHarness(Harness):
 
     def smoke_run(self, steps: int) -> None:
         self.c.kp_emulator_smoke_run(c_int64(steps))
+
+    def is_whole(self) -> bool:
+        return bool(self.c.kp_emulator_is_whole())
+
+    def reach(self, address: c_void_p) -> int:
+        return int(self.c.kp_emulator_reach(address))
+
+    def launched(self) -> tuple[Launched, ...]:
+        rows = map(str.split, _listed(self.c.kp_emulator_launched))
+        return tuple(Launched(kernel, *map(int, numbers)) for kernel, *numbers in rows)
+
+    def steps(self) -> int:
+        return int(self.c.kp_emulator_steps())
+
+    def lines(self, function: Any) -> set[str]:
+        return set(os.fsdecode(self.c.kp_emulator_lines(function)).splitlines())
 
     def start_counting(self) -> None:
         self.c.kp_emulator_start_counting()
@@ -236,7 +299,7 @@ class EmulatorHarness(Harness):
         cause = re.sub(f"(?:{_HOST_PLACE})+", lambda places: _host_line(places[0]), message)
         if code == Code.NOT_SUPPORTED:
             return CannotEmulate(cause)
-        if code > Code.SUCCESS and code not in REFUSED | NO_CODE:
+        if code > Code.SUCCESS and code not in REFUSED | NO_CODE | UNCAPTURABLE:
             return Failure(FAULTS.get(code, Found.CRASH), cause, sticky=True, lacks_lines=True)
         return _exception(code, cause)
 
@@ -277,9 +340,13 @@ def _exception(code: int, cause: str) -> Exception:
         return Declined(Found.REFUSED_LAUNCH, cause)
     if code == Code.MEMORY_ALLOCATION:
         return OutOfMemory(Found.REFUSED_LAUNCH, cause)
+    if code in UNCAPTURABLE:
+        return Failure(Found.UNCAPTURABLE, cause)
+    if code == Code.THROWN:
+        return Thrown(Found.CRASH, cause)
     if code in REFUSED:
         return Failure(Found.REFUSED_LAUNCH, cause)
-    return Failure(FAULTS.get(code, Found.CRASH), cause, sticky=code != Code.THROWN)
+    return Failure(FAULTS.get(code, Found.CRASH), cause, sticky=True)
 
 
 def _listed(item_at: Any) -> list[str]:

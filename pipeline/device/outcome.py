@@ -1,6 +1,7 @@
 """What became of a candidate."""
 
 import math
+from typing import Self
 
 from msgspec import Struct
 
@@ -47,6 +48,9 @@ class Outcome(Struct, frozen=True):
     cause: str = ""
     timings: tuple[Timing | None, ...] = ()  # if it passed, one for each workload. None where it is ruled out
     findings: tuple[Finding, ...] = ()  # those that are no errors for this op, and only the first of each kind
+    # On the emulator, the kernels that its checks launched, and for each other one a call that would.
+    launched: frozenset[str] = frozenset()
+    unlaunched: dict[str, str] = {}
     lacks_lines: bool = False  # the cause is the emulator's, which could name lines of source
     lacked_memory: bool = False  # that may be another process's doing, so the outcome is never remembered
 
@@ -77,6 +81,9 @@ class Failure(Exception):
     def __str__(self) -> str:
         return str(Finding(self.kind, self.cause))
 
+    def saying(self, cause: str) -> Self:
+        return type(self)(self.kind, cause, self.sticky, self.lacks_lines)
+
 
 class OutOfMemory(Failure):
     """CUDA had none left for the candidate."""
@@ -84,3 +91,7 @@ class OutOfMemory(Failure):
 
 class Declined(Failure):
     """The candidate's own KP_CHECK has refused the call."""
+
+
+class Thrown(Failure):
+    """Its host code has thrown an exception, which a caller would get."""

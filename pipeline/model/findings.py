@@ -20,6 +20,19 @@ class Severity(StrEnum):
     SUSPICION = "suspicion"  # never shown. A second look makes it a fault, or drops it
 
 
+class Values(StrEnum):
+    """The kinds of values that checks are derived with, by their names in `waive`."""
+
+    NEGATIVE = "negative-values"
+    LARGE = "large-values"
+    TIES = "ties"
+    ZEROS = "zeros"
+    MASKS = "masked-rows"
+    INFINITY = "infinity"
+    NAN = "nan"
+    UNUSED_NAN = "unused-nan"
+
+
 class Found(StrEnum):
     """Users write these names in `waive`, so they never change. A candidate that one fails ends as its `status`."""
 
@@ -40,6 +53,7 @@ class Found(StrEnum):
     MISSING_WAIT = "missing-wait", Severity.FAULT, "wrong"
     MISSING_PROXY_FENCE = "missing-proxy-fence", Severity.FAULT, "wrong"
     UNORDERED_STREAM = "unordered-stream", Severity.FAULT, "wrong"
+    WRAPPED_OFFSET = "wrapped-offset", Severity.FAULT, "wrong"
     ILLEGAL_ADDRESS = "illegal-address", Severity.FAULT, "crash"
     MISALIGNED_ADDRESS = "misaligned-address", Severity.FAULT, "crash"
     ILLEGAL_INSTRUCTION = "illegal-instruction", Severity.FAULT, "crash"
@@ -65,6 +79,8 @@ class Found(StrEnum):
     REFUSED_SIZE = "refused-size", Severity.GAP
     UNCHECKED_LAYOUT = "unchecked-layout", Severity.GAP
     UNCHECKED_SIZE = "unchecked-size", Severity.GAP
+    UNLAUNCHED_KERNEL = "unlaunched-kernel", Severity.GAP
+    UNCAPTURABLE = "uncapturable", Severity.GAP, "refused"
 
     SKIPPED_BARRIER = "skipped-barrier", Severity.SUSPICION
     EARLY_EXIT = "early-exit", Severity.SUSPICION
@@ -106,7 +122,7 @@ def waivers(table: Mapping[str, str]) -> dict[str, str]:
         for name, reason in table.items():
             if name in list(Found) and Found(name).severity == Severity.FAULT:
                 raise PipelineError(f"{name} is a fault, and only a hazard or a gap can be waived")
-            require_known("hazard or gap", [name], waivable)
+            require_known("hazard, gap or kind of values", [name], [*waivable, *Values])
             if not reason.strip():
                 raise PipelineError(f"{name} needs a reason")
     return dict(table)

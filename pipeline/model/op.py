@@ -210,6 +210,10 @@ class Op(Struct, frozen=True):
         assert found
         return found
 
+    def parameter_kind(self, name: str) -> Kind | None:
+        found = self.schema.find(name)
+        return found.kind if found else None
+
     def family(self, name: str) -> Family:
         """Of a list of tensors, or of one of `per_element`."""
         return next(family for family in self.families if name in (*family.lists, *family.dimensions))

@@ -5,7 +5,7 @@ import os
 import re
 import resource
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 KIB = 1024
@@ -47,6 +47,18 @@ def room_in_process() -> int:
     if limit == resource.RLIM_INFINITY:
         return available_memory()
     return min(available_memory(), limit - field(Path("/proc/self/status"), "VmSize:") * KIB)
+
+
+@contextmanager
+def at_most(more: int) -> Iterator[None]:
+    """Meanwhile, this process gets a MemoryError if it asks for so many `more` bytes."""
+    before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    wanted = field(Path("/proc/self/status"), "VmData:") * KIB + more
+    resource.setrlimit(resource.RLIMIT_DATA, (wanted if soft == resource.RLIM_INFINITY else min(soft, wanted), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def field(path: Path, name: str) -> int:

@@ -11,6 +11,7 @@ from pipeline.nvcc.compile_log import Kernel
 from pipeline.system import process
 from pipeline.unity import source
 
+_LONGEST_SHOWN = 100
 _NAMES_PER_COMMAND = 50  # a mangled name can be thousands of characters long
 
 
@@ -28,6 +29,11 @@ def in_object(path: str, kernels: Sequence[Kernel]) -> Iterator[OwnedKernel]:
     """An object that is no unity build is named after its candidate."""
     for kernel, name in zip(kernels, read([kernel.name for kernel in kernels]), strict=True):
         yield OwnedKernel(name.candidate_id or Path(path).stem, replace(kernel, name=name.text))
+
+
+def shortened(name: str) -> str:
+    """For a message. A library's kernel can have kilobytes of template arguments."""
+    return name if len(name) <= _LONGEST_SHOWN else f"{name.partition('<')[0]}<...>"
 
 
 def read(mangled: Sequence[str]) -> Iterator[KernelName]:

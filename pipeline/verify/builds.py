@@ -46,6 +46,7 @@ class Entry(NamedTuple):
 
     library: str
     symbol: str
+    copy: str = ""  # names a copy of the library that is loaded apart, and so has seen no other calls
 
 
 class Loadable(Struct, frozen=True):
@@ -93,6 +94,7 @@ class Shipping(NamedTuple):
 
     object: Built
     symbol: str
+    is_winner: bool = False  # then it is given calls beyond those that it may be the default for
 
 
 def with_flags(candidates: Candidates, flags: Sequence[str]) -> Candidates:

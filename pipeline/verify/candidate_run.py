@@ -14,24 +14,24 @@ from pipeline.model.op import Candidate, Op, Workload
 from pipeline.model.size_rules import SizeRule
 from pipeline.model.space import Default
 from pipeline.system.workers import WorkerDied, WorkerTimeout
-from pipeline.verify import counts, derived, smoke, timing
+from pipeline.verify import counts, layouts, smoke, timing
 from pipeline.verify.baseline import Baseline
 from pipeline.verify.builds import Entry
-from pipeline.verify.check import run_check
+from pipeline.verify.check import Seen, run_check
+from pipeline.verify.derived import DerivedChecks, Passed, Role
 from pipeline.verify.trial import Trial
 from pipeline.verify.trial_worker import TrialWorker
 
 # What a reference may take for a timed workload. The GPU waits for it.
 _AFFORDABLE_ELEMENTS = 1 << 22
-_AFFORDABLE_SECONDS = 10
-_HUGE_CURES = "`large` lets callers bring this. Handle it, refuse it with KP_CHECK or `requires`, or take `large` out"
 
 
 class Duties(NamedTuple):
     rule: SizeRule  # it is run only at the sizes that this allows
     defaults: Sequence[Default]  # of its variant
     ships: bool = False  # it is run from the real library's object
-    is_final: bool = False  # it is only timed again, and in full however slow it is
+    is_winner: bool = False  # it ships for calls beyond those that it may be the default for
+    is_final: bool = False  # it may win: it gets the derived checks, and is timed again in full however slow it is
     times: bool = True
     baselines: Mapping[Candidate, Baseline] = {}  # by default, to hold its timed results against on a GPU
 
@@ -42,6 +42,7 @@ class CandidateRun:
     def __init__(self, op: Op, device: Device, candidate: Candidate, entry: Entry, duties: Duties) -> None:
         self.candidate = candidate
         self.is_checked = False
+        self.trials: list[Trial] = []  # all that it was given apart from timed workloads, with any that failed last
         self._op = op
         self._device = device
         self._entry = entry
@@ -50,6 +51,8 @@ class CandidateRun:
         self._may_decline = duties.ships and not self._is_default  # the library then gives the call to the default
         self._declared = self._allowed(op.checks)
         self._findings: dict[Found, Finding] = {}  # the first of each kind
+        self._launched: set[str] = set()
+        self._unlaunched: dict[str, str] = {}
         self._timings: list[Timing | None] = []
         self._failed: Outcome | None = None
         self._lacked_memory = False
@@ -65,7 +68,10 @@ class CandidateRun:
         return self._failed is not None
 
     def outcome(self) -> Outcome:
-        passed = Outcome(self.candidate, "ok", timings=tuple(self._timings), findings=tuple(self._findings.values()))
+        found = tuple(self._findings.values())
+        passed = Outcome(
+            self.candidate, "ok", "", tuple(self._timings), found, frozenset(self._launched), self._unlaunched
+        )
         return replace(self._failed or passed, lacked_memory=self._lacked_memory)
 
     def check(self, worker: TrialWorker) -> None:
@@ -73,11 +79,12 @@ class CandidateRun:
         if self.is_checked:
             return
         self.is_checked = True
-        if self._duties.is_final:
-            return
         with self._ending_on_failure():
-            self._check_declared(worker)
-            self._check_derived(worker)
+            declared = self._check_declared(worker)
+            if not self._duties.is_final:
+                self._check_layouts(worker)
+            if declared and (self._duties.ships or self._duties.is_final):
+                self._check_derived(worker, declared)
             if self._duties.ships and not self._device.has_clock:
                 self._smoke_runs(worker)
             if self._duties.baselines and self._is_default:
@@ -110,53 +117,69 @@ class CandidateRun:
     def _default_for(self, workload: Workload) -> Candidate:
         return space.default_serving(self._op, self._duties.defaults, workload)
 
-    def _check(self, worker: TrialWorker, check: Trial) -> None:
-        for finding in worker.call(run_check, check, self._entry):
+    def _is_default_for(self, workload: Workload) -> bool:
+        values = self._op.values(workload)
+        serving = next((default for default in self._duties.defaults if default.rule.allows(values)), None)
+        return serving is not None and serving.candidate == self.candidate
+
+    def _may_win(self, workload: Workload) -> bool:
+        """Wherever its restrictions allow: which calls are nearest to its own changes with every tuning file."""
+        values = self._op.values(workload)
+        return self._allows(workload) and any(default.rule.allows(values) for default in self._duties.defaults)
+
+    def _check(self, worker: TrialWorker, check: Trial) -> Seen:
+        self.trials.append(check)
+        seen = worker.call(run_check, check, self._entry)
+        self._launched.update(launch.kernel for launch in seen.launched)
+        for finding in seen.findings:
             self._note(finding.kind, f"{check.context}, {finding.message}")
+        return seen
 
     def _note(self, kind: Found, message: str) -> None:
         self._findings.setdefault(kind, Finding(kind, message))
 
-    def _check_declared(self, worker: TrialWorker) -> None:
-        for workload in self._declared:
+    def _check_declared(self, worker: TrialWorker) -> list[Passed]:
+        passed = []
+        for check in map(worker.checked, self._declared):
             try:
-                self._check(worker, worker.checked(workload))
+                passed.append(Passed(check, self._check(worker, check)))
             except Declined:
                 if not self._may_decline:
                     raise
+        return passed
 
-    def _check_derived(self, worker: TrialWorker) -> None:
-        for workload, arrangement in derived.derived_checks(self._op, worker.variant):
+    def _check_layouts(self, worker: TrialWorker) -> None:
+        for workload, arrangement in layouts.checks(self._op, worker.variant):
             check = worker.checked(workload, arrangement)
             if self._allows(workload) and (workload in self._declared or worker.can_prepare(check)):
                 self._check(worker, check)
 
+    def _check_derived(self, worker: TrialWorker, declared: Sequence[Passed]) -> None:
+        may_win = self._duties.is_winner or self._duties.is_final
+        role = Role(self.candidate, self._may_win if may_win else self._is_default_for, self._is_default_for)
+        checks = DerivedChecks(worker, self._entry, role, not self._device.has_clock, self.trials)
+        checks.run(declared)
+        self._launched.update(launch.kernel for one in checks.passed for launch in one.seen.launched)
+        self._unlaunched = checks.unlaunched()
+        for finding in checks.findings:
+            self._note(finding.kind, finding.message)
+
     def _smoke_runs(self, worker: TrialWorker) -> None:
         for workload in self._allowed(self._op.tuning.workloads):
-            failure = self._smoke_run_at(worker, worker.unchecked(workload), smoke.STEPS_IF_HUGE)
-            if failure:
-                failure.cause = f"with the timed workload {workload}, {failure.cause}"
-                raise failure
-        for number, (workload, arrangement) in enumerate(derived.huge(self._op, worker.variant)):
-            check = replace(worker.unchecked(workload), layout=arrangement)
-            # The first dimension is the one that a grid is likeliest to stride over, and that takes long to overflow.
-            steps = smoke.STEPS if number else smoke.STEPS_IF_GROWN
-            failure = self._smoke_run_at(worker, check, steps) if self._allows(workload) else None
-            if not failure or isinstance(failure, Declined):
+            check = worker.unchecked(workload)
+            self.trials.append(check)
+            try:
+                smoked = worker.process.call(smoke.smoke_run, check, self._entry, timeout=self._op.tuning.timeout)
+            except (WorkerDied, WorkerTimeout) as error:  # the zeros may have upset its host code
+                self._note(Found.UNCHECKED_SIZE, f"{check.context}, it could not be run on zeros: {error}")
                 continue
-            failure.cause = f"{check.context}, {failure.cause}\n  {_HUGE_CURES}"
-            if failure.status != "refused":
-                raise failure
-            self._note(Found.REFUSED_SIZE, failure.cause)
-
-    def _smoke_run_at(self, worker: TrialWorker, check: Trial, steps: int) -> Failure | None:
-        may_decline = self._default_for(check.workload) != self.candidate
-        arguments = check, self._entry, may_decline, steps
-        try:
-            return worker.process.call(smoke.smoke_run, *arguments, timeout=self._op.tuning.timeout)
-        except (WorkerDied, WorkerTimeout, MemoryError) as error:  # the zeros may have upset its host code
-            self._note(Found.UNCHECKED_SIZE, f"{check.context}, it could not be run on zeros: {error}")
-            return None
+            failure = smoked.failure
+            if not failure:
+                continue
+            # A later launch may have failed for lack of the blocks that were skipped.
+            is_certain = self._is_default_for(workload) if failure.status == "refused" else len(smoked.launched) <= 1
+            if is_certain:
+                raise failure.saying(f"with the timed workload {workload}, {failure.cause}")
 
     def _check_at_full_size(self, worker: TrialWorker) -> None:
         """On the timed workloads that it is the default for, and that the reference can afford."""
@@ -164,8 +187,8 @@ class CandidateRun:
             if self._default_for(workload) != self.candidate:
                 continue
             check = worker.checked(workload)
-            is_small = derived.elements(self._op, workload) <= _AFFORDABLE_ELEMENTS
-            if is_small and worker.can_prepare(check, _AFFORDABLE_SECONDS):
+            is_small = layouts.elements(self._op, workload) <= _AFFORDABLE_ELEMENTS
+            if is_small and worker.can_prepare(check):
                 self._check(worker, check)
 
     def _compare_untimed(self, worker: TrialWorker, workload: Workload) -> None:

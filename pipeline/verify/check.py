@@ -2,29 +2,30 @@
 
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.codegen.keywords import like_keyword, result_axes
 from pipeline.device import harness
-from pipeline.device.harness import Filler
+from pipeline.device.harness import Filler, Launched
 from pipeline.device.outcome import Declined, Failure, OutOfMemory
 from pipeline.errors import CannotEmulate
 from pipeline.model import names
 from pipeline.model.findings import Finding, Found, Severity
 from pipeline.store.inputs import Inputs
-from pipeline.verify import baseline, compare, inputs, launch, numpy_dtypes
+from pipeline.verify import baseline, compare, inputs, launch, leniency, numpy_dtypes
 from pipeline.verify.builds import Entry
 from pipeline.verify.device_array import DeviceArray
 from pipeline.verify.launch import Launch
 from pipeline.verify.numpy_dtypes import Array
 from pipeline.verify.placement import Placement, contiguous, dtype_of, of_call, on_host
-from pipeline.verify.trial import Trial, reference_at
+from pipeline.verify.trial import Setting, Trial, reference_at
 
 # The first run had NaN, which max() and comparisons swallow. These are 0, and huge values of each sign in every type.
 _OTHER_BYTES = (0x00, 0x7B, 0xFB)
@@ -74,23 +75,47 @@ def references_inputs(trial: Trial) -> Inputs:
     return reference_at(trial.op.reference).inputs
 
 
-def run_check(trial: Trial, entry: Entry, look: Look | None = None) -> list[Finding]:
-    """Raises for an error, and returns the other findings. `look` gets each tensor's memory after the call."""
+class Seen(NamedTuple):
+    """What a check that has passed tells."""
+
+    findings: list[Finding]
+    launched: tuple[Launched, ...] = ()
+    steps: int = 0
+
+
+def run_check(trial: Trial, entry: Entry, look: Look | None = None) -> Seen:
+    """Raises for an error. `look` gets each tensor's memory after the call."""
+    device = harness.load(trial.harness)
     try:
-        return _check(trial, entry, look)
+        with _on_its_device(trial):
+            return Seen(_check(trial, entry, look), device.launched(), device.steps())
     except CannotEmulate as error:
         if not trial.layout.is_derived:
             raise
-        return [Finding(Found.UNCHECKED_LAYOUT, f"the emulator can't run {error.what}. Only a GPU can check this")]
+        why = f"the emulator can't run {error.what}. Only a GPU can check this"
+        return Seen([Finding(Found.UNCHECKED_LAYOUT, why)])
     except Failure as failure:
         if not trial.layout.is_derived:
             raise
         if isinstance(failure, Declined):
-            return []
+            return Seen([])
         cause = f"{failure.cause}\n  {trial.layout.cures(trial.op)}"
         if failure.status == "refused" and not isinstance(failure, OutOfMemory):
-            return [Finding(Found.REFUSED_LAYOUT, cause)]
-        raise type(failure)(failure.kind, cause, failure.sticky, failure.lacks_lines) from None
+            return Seen([Finding(Found.REFUSED_LAYOUT, cause)])
+        raise failure.saying(cause) from None
+
+
+@contextmanager
+def _on_its_device(trial: Trial) -> Iterator[None]:
+    device = harness.load(trial.harness)
+    if trial.setting != Setting.SECOND_DEVICE:
+        yield
+        return
+    device.require(device.c.kp_set_device(1))
+    try:
+        yield
+    finally:
+        device.c.kp_set_device(0)
 
 
 def _check(trial: Trial, entry: Entry, look: Look | None) -> list[Finding]:
@@ -119,12 +144,23 @@ def _attempt(
     arguments = Launch(trial, trial.case().arguments, check_races)
     arguments.upload(before)
     arguments.harness.fill(filler)
-    try:
-        arguments.run(entry)
+
+    def judge() -> None:
         after = arguments.download()
         if look:
             look(after)
-        compare.judge_memories(trial, before, after)
+        compare.judge_memories(trial, before, after, leniency.judge if trial.is_lenient else compare.judge)
+
+    try:
+        arguments.run(entry)
+        judge()
+        if trial.setting == Setting.GRAPH:
+            with arguments.captured(entry) as replay:
+                # A second replay shows what host code would have had to set again.
+                for _ in range(2):
+                    arguments.upload(before, numbers=False)
+                    replay()
+                    judge()
     except Failure as failure:
         return failure
     return None

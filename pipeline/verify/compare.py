@@ -1,7 +1,7 @@
 """Holding a call's results against the reference, and seeing that a check could fail at all."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -19,8 +19,11 @@ _CLEARLY_OFF = 1.1  # times the right answer
 _NOISE = 0.5  # a result that rounding its inputs changes by this share is all cancellation
 
 
-def judge_memories(trial: Trial, before: Mapping[str, Array], after: Mapping[str, Array]) -> None:
-    """As `judge`, from all the memory of each tensor. Whatever is no result must be as it was."""
+Judge = Callable[[Trial, Mapping[str, Array], Mapping[str, Array]], None]
+
+
+def judge_memories(trial: Trial, before: Mapping[str, Array], after: Mapping[str, Array], judge: Judge) -> None:
+    """Gives `judge` the results, from all the memory of each tensor. Whatever is no result must be as it was."""
     case = trial.case()
     results = [name for name in case.expected if name not in case.arguments and name not in trial.layout.same]
     got = {name: tensor_in(trial, name, after[name]) for name in case.expected}

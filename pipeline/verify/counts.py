@@ -24,7 +24,7 @@ from pipeline.project import layout
 from pipeline.system import files
 from pipeline.system.workers import Worker
 from pipeline.unity import kernel_names
-from pipeline.verify import derived, launch
+from pipeline.verify import launch, layouts
 from pipeline.verify.builds import Builds, Entry, Loadable, with_flags
 from pipeline.verify.launch import Launch
 from pipeline.verify.trial import Trial
@@ -121,7 +121,7 @@ def _count(
     checks = op.calling(op.checks, candidate.variant, rule)
     trials = TrialWorker(worker, op, candidate.variant, target, layout.COUNTING_HARNESS, read=set())
     why_not = "no check runs a kernel"
-    for check in sorted(checks, key=partial(derived.elements, op), reverse=True):
+    for check in sorted(checks, key=partial(layouts.elements, op), reverse=True):
         try:
             launches = trials.call_at_once(count, trials.unchecked(check), built.entry)
         except (Failure, PipelineError) as error:

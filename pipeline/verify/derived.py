@@ -1,293 +1,351 @@
-"""Derived checks: a declared one, with its tensors laid out in another way that the op's interface accepts."""
+"""Derived checks: the sizes, arguments, values and surroundings that callers bring and the declared checks lack.
+
+They are seeded, and their budget is counted work, so every machine runs the same ones.
+"""
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from enum import Enum
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from pipeline.errors import PipelineError
-from pipeline.model import shapes, sizes, workloads
-from pipeline.model.dtypes import DTYPES
-from pipeline.model.op import LARGE, Alias, Op, Variant, Workload
+from pipeline.device.outcome import Declined, Failure, OutOfMemory, Thrown
+from pipeline.errors import CannotEmulate
+from pipeline.model.findings import Finding, Found
+from pipeline.model.op import Candidate, Workload
+from pipeline.system.workers import WorkerDied, WorkerTimeout
+from pipeline.unity import kernel_names
+from pipeline.verify import layouts, smoke, values
+from pipeline.verify.builds import Entry
+from pipeline.verify.calls import Calls
+from pipeline.verify.check import Seen, run_check
+from pipeline.verify.shrinking import Shrinker
+from pipeline.verify.smoke import Smoked
+from pipeline.verify.sweep import Sweep, kind_of
+from pipeline.verify.trial import Setting, Trial
+from pipeline.verify.trial_worker import TrialWorker
 
-# Every candidate runs every derived check, so only small ones are all used.
-_FEW_ELEMENTS = 4096
-_WIDEST_VECTOR = 16  # elements
-_ROWS_THAT_SPLIT = 6
-HUGE = LARGE * 7 // 4  # elements. From twice LARGE on, an int would wrap round to a valid index
+# In the emulator's steps. A check is charged for its elements too, and for being made at all.
+_BUDGET = 400_000
+_TIMES_DECLARED = 4  # an op whose own checks are dear gets this many times their work besides
+_STEPS_PER_CHECK = 2500
+_ELEMENTS_PER_STEP = 4
+_LARGEST_SHARE = 1 / 6  # of the budget, for one check
+_FOR_A_NEW_KERNEL = 8  # times the budget
+_MOST_ELEMENTS = 1 << 22
+_MOST_SMOKE_RUNS = 8  # for the kinds that are too large to check
+_CONTROL = 256  # times smaller than a huge call, so that no index can overflow
+
+_CURES = "Callers can bring this. Handle it, refuse it with KP_CHECK"
 
 
-class Quirk(Enum):
-    NONE = "none"  # rows may still be padded, as far as any vector allows
-    OFFSET = "offset"  # the tensor starts one element into its memory, or as little as `aligned` allows
-    ODD_STRIDE = "odd stride"
-    GAPS = "gaps"  # no stride is a multiple of the next, so that dimensions can't be collapsed
-    SPREAD = "spread"  # its last stride is not 1
-    TRANSPOSED = "transposed"  # its first stride is 1
-    FAR = "far"  # its rows are so far apart that an int can't reach the last
+class Passed(NamedTuple):
+    trial: Trial
+    seen: Seen
 
 
-class Layout(Struct, frozen=True):
-    quirk: Quirk = Quirk.NONE
-    tensor: str = ""  # the one that has the quirk. If all had it, testing one pointer would pass for testing all
-    leading: dict[str, tuple[int, ...]] = {}  # for a `...name`, the dimensions that it stands for, if not just one
-    same: dict[str, str] = {}  # for a tensor, the input whose very view it is
+class Role(NamedTuple):
+    """What a candidate that ships is to the library."""
 
-    @property
-    def is_derived(self) -> bool:
-        return self != DECLARED
+    candidate: Candidate
+    serves: Callable[[Workload], bool]
+    is_last_resort: Callable[[Workload], bool]  # no other candidate takes over if it can't launch
 
-    def __str__(self) -> str:
-        parts = [f"...{name} as the dimensions {list(factors)}" for name, factors in self.leading.items()]
-        parts += [f"{name} as the same view as {owner}" for name, owner in self.same.items()]
-        if self.quirk != Quirk.NONE:
-            parts.append(f"{self.tensor} {_DESCRIPTIONS[self.quirk]}")
-        return " and ".join(parts)
 
-    def is_shared(self, tensor: str) -> bool:
-        return tensor in self.same or tensor in self.same.values()
+class DerivedChecks:
+    """For one candidate that has passed its declared checks. `run` raises `Failure` for an error."""
 
-    def shape(self, op: Op, tensor: str, workload: Workload) -> tuple[int, ...]:
-        shape = op.shape(tensor, workload)
-        name = _flattened_name(op, tensor)
-        if name not in self.leading:
-            return shape
-        return (*self.leading[name], *shape[1:])
+    def __init__(self, worker: TrialWorker, entry: Entry, role: Role, is_emulated: bool, log: list[Trial]) -> None:
+        """The trials that pass are added to `log`, and then any that is an error."""
+        self.findings: list[Finding] = []
+        self.passed: list[Passed] = []
+        self._worker = worker
+        self._op = worker.op
+        self._entry = entry
+        self._role = role
+        self._is_emulated = is_emulated
+        self._log = log
+        self._calls = Calls(worker.op, worker.variant, role.serves)
 
-    def cures(self, op: Op) -> str:
-        tensor = shapes.declared_name(self.tensor)
-        if self.same:
-            rule = "take the pair out of `may_alias` in op.toml"
-        elif self.quirk in (Quirk.OFFSET, Quirk.ODD_STRIDE):
-            wider = max(_WIDEST_VECTOR, 2 * op.alignment(tensor))
-            rule = f"rule it out in op.toml, as with aligned = {{ {tensor} = {wider} }}"
-        elif self.quirk != Quirk.NONE:
-            key = "any_strides" if tensor in op.any_strides else "strided"
-            rule = f"take {tensor} out of `{key}` in op.toml, since `aligned` can't rule this out"
+    def run(self, declared: Sequence[Passed]) -> None:
+        self.passed += declared
+        self._declared = [one.trial.workload for one in declared]
+        self._budget = _BUDGET + _TIMES_DECLARED * sum(map(self._cost, declared))
+        # Launches that are skipped may leave host code believing that they have run.
+        self._unrun = self._fresh()
+        self._sweep = Sweep(self._calls, self._declared, self._role.candidate.params, self._record)
+        self._sweep.run()
+        self._check_sizes()
+        self._report_limits()
+        typical = self._one_for_each_way()
+        self._check_values(typical)
+        self._check_surroundings(typical)
+        if self._is_emulated:
+            self._smoke_runs()
+
+    def unlaunched(self) -> dict[str, str]:
+        """For each kernel that only the sweep has launched, the smallest call that does."""
+        ran = {launch.kernel for one in self.passed for launch in one.seen.launched}
+        found: dict[str, str] = {}
+        for call in self._sweep.first_of_each(lambda kind: kind.kernels):
+            for kernel in set(self._kernels(call)) - ran:
+                found.setdefault(kernel, self._calls.as_check(call))
+        return found
+
+    def _check_sizes(self) -> None:
+        new_kernels, *groups = self._sweep.worth_checking()
+        done = set(map(repr, self._declared))
+        for group, budget in ((new_kernels, self._budget * _FOR_A_NEW_KERNEL), (chain(*groups), self._budget)):
+            left = budget
+            for call in group:
+                if repr(call) not in done and self._estimate(call) <= min(left, budget * _LARGEST_SHARE):
+                    done.add(repr(call))
+                    left -= self._check(self._at(call))
+
+    def _check_values(self, typical: Sequence[Passed]) -> None:
+        left = self._budget
+        for number, one in enumerate(typical):
+            for change in values.changes(self._op, self._worker.variant, one.trial.workload):
+                if not number or left >= self._cost(one):
+                    left -= self._check(replace(one.trial, change=change))
+
+    def _check_surroundings(self, typical: Sequence[Passed]) -> None:
+        # A GPU's worker sees no other.
+        settings = [Setting.GRAPH, Setting.SECOND_DEVICE] if self._is_emulated else [Setting.GRAPH]
+        for one in typical:
+            for setting in settings:
+                self._check(replace(one.trial, setting=setting))
+        # What host code keeps from its first call, or from its last, may suit neither a larger one nor a smaller.
+        ordinary = [one for one in self.passed if one.trial == self._at(one.trial.workload)]
+        by_size = sorted((one.trial for one in ordinary), key=lambda trial: layouts.elements(self._op, trial.workload))
+        declared = [self._at(call) for call in reversed(self._declared)]
+        for order in ([by_size[0], *declared, by_size[-1]], [by_size[-1], by_size[0]]):
+            entry = self._fresh()
+            for trial in order:
+                self._check(trial, entry)
+
+    def _one_for_each_way(self) -> list[Passed]:
+        """For each set of kernels and of absent arguments, a cheap check with few dimensions of 1."""
+
+        def preference(one: Passed) -> tuple[bool, bool, bool, int]:
+            call = one.trial.workload
+            sizes = [self._calls.size(call, name) for name in self._calls.dimensions(call)]
+            is_dear = self._cost(one) > self._budget * _LARGEST_SHARE
+            return min(sizes, default=2) < 2, is_dear, not one.trial.is_declared, self._cost(one)
+
+        found: dict[object, Passed] = {}
+        for one in sorted(self.passed, key=preference):
+            kernels = frozenset((launch.kernel, launch.needs_opt_in) for launch in one.seen.launched)
+            found.setdefault((kernels, one.trial.workload.absent), one)
+        return list(found.values())
+
+    def _check(self, trial: Trial, entry: Entry | None = None) -> int:
+        """Returns its cost."""
+        try:
+            seen = self._attempt(trial, entry or self._entry)
+        except CannotEmulate as error:
+            why = f"{trial.context}, the emulator can't run {error.what}. Only a GPU can check this"
+            self.findings.append(Finding(Found.UNCHECKED_SIZE, why))
+            return _STEPS_PER_CHECK
+        except Failure as failure:
+            self._log.append(trial)
+            self._judge(trial, failure)
+            self._log.pop()
+            return _STEPS_PER_CHECK
+        if not seen:
+            return _STEPS_PER_CHECK
+        self.findings += [Finding(one.kind, f"{trial.context}, {one.message}") for one in seen.findings]
+        self.passed.append(Passed(trial, seen))
+        self._log.append(trial)
+        return self._cost(self.passed[-1])
+
+    def _attempt(self, trial: Trial, entry: Entry) -> Seen | None:
+        """None if the reference can't take the call, or the candidate has declined it."""
+        if not self._worker.can_prepare(trial):
+            return None
+        with suppress(Declined, OutOfMemory):
+            return self._worker.call_at_once(run_check, trial, entry, goes_on=self._is_emulated)
+        return None
+
+    def _judge(self, trial: Trial, failure: Failure) -> None:
+        """Raises, unless it has only failed loudly at a size that we chose, or under capture."""
+        call = trial.workload
+        is_loud = failure.status == "refused" or isinstance(failure, Thrown)
+        if trial.setting == Setting.GRAPH and is_loud:
+            self.findings.append(Finding(Found.UNCAPTURABLE, failure.cause))
+        elif trial.setting != Setting.PLAIN:
+            if self._role.is_last_resort(call) or not is_loud:
+                raise failure.saying(f"{failure.cause}\n  {_SETTING_CURES[trial.setting]}")
+        elif failure.kind == Found.TIMEOUT:
+            raise failure
+        elif is_loud and (not self._role.is_last_resort(call) or self._is_refused_by_itself(call)):
+            if self._role.is_last_resort(call) and not self._is_emulated:  # or else the sweep knows more
+                self.findings.append(Finding(Found.REFUSED_SIZE, f"{failure.cause}\n  {_CURES}, or use `requires`"))
         else:
-            rule = "take the ... out of its shape in op.toml, since `aligned` can't rule this out"
-        return f"Callers can bring this layout. Handle it, refuse it with KP_CHECK, or {rule}"
+            raise self._explained(trial, failure)
+
+    def _is_refused_by_itself(self, call: Workload) -> bool:
+        """And not for what earlier calls have left behind."""
+        return call not in self._declared and self._failure(self._at(call)) is not None
+
+    def _failure(self, trial: Trial) -> Failure | None:
+        """As the first call that the library gets."""
+        try:
+            self._attempt(trial, self._fresh())
+        except CannotEmulate:
+            return None
+        except Failure as failure:
+            return failure
+        return None
+
+    def _explained(self, trial: Trial, failure: Failure) -> Failure:
+        if not self._failure(trial):
+            earlier = self.passed[-1].trial.workload
+            why = f"It is right as a library's first call, and wrong after others, such as {earlier}"
+            return failure.saying(f"{failure.cause}\n  {why}. Look at what host code or device memory keeps")
+        failures = {repr(trial.workload): failure}
+
+        def fails(call: Workload) -> bool:
+            is_affordable = self._estimate(call) <= self._budget * _FOR_A_NEW_KERNEL
+            found = self._failure(replace(self._at(call), change=trial.change)) if is_affordable else None
+            if found and found.status != "refused":
+                failures[repr(call)] = found
+            return repr(call) in failures
+
+        shrinker = Shrinker(self._calls, self._sweep, fails, self._declared)
+        least = shrinker.shrunk(trial.workload)
+        self._log[-1] = replace(self._at(least), change=trial.change)
+        failure = failures[repr(least)]
+        if trial.change:
+            kind = trial.change.kind
+            ways = "define compare() if several results are right, or " if kind in values.TIED else ""
+            cures = [f'If callers never bring these values, {ways}put in op.toml: waive = {{ {kind} = "<reason>" }}']
+        else:
+            cures = [f"To check this call, add to `checks`: {self._calls.as_check(least)}", _ruled_out(shrinker, least)]
+        names = [name.text for name in kernel_names.read(self._kernels(least))]
+        launches = (
+            [f"It launches {', '.join(map(kernel_names.shortened, names))}"]
+            if names and not failure.lacks_lines
+            else []
+        )
+        return failure.saying("\n  ".join([failure.cause, *launches, *cures]))
+
+    def _report_limits(self) -> None:
+        """The smallest call that the sweep has seen fail."""
+
+        def failure_at(call: Workload) -> Failure | None:
+            smoked = self._sweep.smoked(call)
+            is_excused = not (smoked and self._role.is_last_resort(call)) or isinstance(smoked.failure, Declined)
+            return None if is_excused or not smoked else smoked.failure
+
+        first = next(filter(failure_at, self._sweep.by_size()), None)
+        if not first:
+            return
+        shrinker = Shrinker(self._calls, self._sweep, lambda call: bool(failure_at(call)), self._declared)
+        least = shrinker.shrunk(first)
+        failure = failure_at(least)
+        assert failure
+        cause = f"with {least}, {failure.cause}\n  {_ruled_out(shrinker, least)}"
+        if failure.kind == Found.ILLEGAL_ADDRESS:
+            raise failure.saying(cause)
+        self.findings.append(Finding(Found.REFUSED_SIZE, cause))
+
+    def _smoke_runs(self) -> None:
+        """Of the kinds that no check could afford, and at the largest sizes."""
+        checked = {kind_of(Smoked(one.seen.launched)) for one in self.passed}
+        firsts = self._sweep.first_of_each(lambda kind: kind)
+        too_large = [call for call in firsts if kind_of(self._sweep.smoked(call) or Smoked(())) not in checked]
+        usual = self._worker.unchecked(self._sweep.usual)
+        trials = [replace(usual, workload=call) for call in [*self._sweep.huge, *too_large[-_MOST_SMOKE_RUNS:]]]
+        trials += [replace(usual, layout=layout) for layout in layouts.far_apart(self._op, usual.workload)]
+        for number, trial in enumerate(trials):
+            # The first dimension is the one that a grid is likeliest to stride over, and that takes long to overflow.
+            smoked = self._smoked(trial, smoke.STEPS_IF_GROWN if self._op.large and not number else smoke.STEPS)
+            failure = smoked.failure
+            if failure and failure.status != "refused" and not self._is_due_to_zeros(trial, smoked):
+                self._log.append(trial)
+                more = ", or take `large` out" if self._op.large else ""
+                raise failure.saying(f"{trial.context}, {failure.cause}\n  {_CURES} or `requires`{more}")
+
+    def _is_due_to_zeros(self, trial: Trial, smoked: Smoked) -> bool:
+        """Or, in a later launch, to the blocks that were skipped. Then a smaller call fails too."""
+        calls, usual = self._calls, self._sweep.usual
+        controls = [usual]
+        for name in calls.dimensions(usual) if len(smoked.launched) > 1 else ():
+            if (size := calls.size(trial.workload, name)) > _CONTROL * calls.size(usual, name):
+                controls += self._sweep.near(trial.workload, name, [size // _CONTROL])[:1]
+        return any(self._smoked(self._worker.unchecked(call), smoke.STEPS).failure for call in controls)
+
+    def _smoked(self, trial: Trial, steps: int) -> Smoked:
+        try:
+            return self._worker.process.call(
+                smoke.smoke_run, trial, self._unrun, steps, timeout=self._op.tuning.timeout
+            )
+        except (WorkerDied, WorkerTimeout) as error:  # the zeros may have upset its host code
+            why = f"{trial.context}, it could not be run on zeros: {error}"
+            self.findings.append(Finding(Found.UNCHECKED_SIZE, why))
+            return Smoked(())
+
+    def _record(self, calls: Sequence[Workload]) -> list[Smoked]:
+        if not (calls and self._is_emulated):
+            return [Smoked(())] * len(calls)
+        trials = [self._worker.unchecked(call) for call in calls]
+        try:
+            return self._worker.process.call(smoke.record, trials, self._unrun, timeout=self._op.tuning.timeout)
+        except WorkerTimeout as error:
+            self.findings.append(Finding(Found.UNCHECKED_SIZE, f"at sizes up to {calls[-1]}, host code hangs: {error}"))
+            return []
+        except WorkerDied as error:
+            if len(calls) == 1:
+                return [Smoked((), Failure(Found.CRASH, f"in its host code, {error}"))]
+        half = len(calls) // 2
+        first = self._record(calls[:half])
+        has_died = len(first) < half or any(one.failure and one.failure.kind == Found.CRASH for one in first)
+        return first if has_died else first + self._record(calls[half:])
+
+    def _kernels(self, call: Workload) -> tuple[str, ...]:
+        return kind_of(self._sweep.smoked(call) or Smoked(())).kernels
+
+    def _at(self, call: Workload) -> Trial:
+        return replace(self._worker.checked(call), is_declared=call in self._declared)
+
+    def _fresh(self) -> Entry:
+        entry = self._entry._replace(copy=uuid.uuid4().hex)
+        self._worker.process.loaded.add(str(entry))
+        return entry
+
+    def _cost(self, one: Passed) -> int:
+        return _STEPS_PER_CHECK + one.seen.steps + layouts.elements(self._op, one.trial.workload) // _ELEMENTS_PER_STEP
+
+    def _estimate(self, call: Workload) -> float:
+        """From the nearest check that has run, as if work grew in proportion to each size."""
+        elements = layouts.elements(self._op, call)
+        if elements > _MOST_ELEMENTS:
+            return math.inf
+        own = self._calls.logarithms(call)
+
+        def gaps(one: Passed) -> Iterable[float]:
+            other = self._calls.logarithms(one.trial.workload)
+            return (size - other.get(name, size) for name, size in own.items())
+
+        nearest = min(self.passed, key=lambda one: sum(map(abs, gaps(one))))
+        growth = math.exp(sum(gap for gap in gaps(nearest) if gap > 0))
+        return _STEPS_PER_CHECK + nearest.seen.steps * growth + elements / _ELEMENTS_PER_STEP
 
 
-DECLARED = Layout()
-
-_DESCRIPTIONS = {
-    Quirk.OFFSET: "as a view at an odd offset",
-    Quirk.ODD_STRIDE: "with an odd row stride",
-    Quirk.GAPS: "with leading strides that don't collapse",
-    Quirk.SPREAD: "with a last stride of 2",
-    Quirk.TRANSPOSED: "as a transposed view",
-    Quirk.FAR: "with rows that span more than 2^31 elements",
+_SETTING_CURES = {
+    Setting.GRAPH: "The same call is right outside a graph. A graph holds only the work on `stream`, and replays it"
+    " without running host code again",
+    Setting.SECOND_DEVICE: "The same call is right on the first. Attributes, variables, memory and streams that are set"
+    " up once must be set up for each device",
 }
 
 
-class Check(NamedTuple):
-    workload: Workload
-    layout: Layout = DECLARED
-
-
-def elements(op: Op, workload: Workload) -> int:
-    return sum(math.prod(op.shape(name, workload)) for name in op.tensors(workload))
-
-
-def derived_checks(op: Op, variant: Variant) -> list[Check]:
-    sources = _worth_deriving_from(op, op.calling(op.checks, variant))
-    checks = [Check(workload, layout) for workload in sources for layout in _with_any_strides(op, workload)]
-    checks += [Check(workload, layout) for workload in sources for layout in _misaligned(op, workload)]
-    checks += [Check(workload, layout) for workload in sources for layout in _with_gaps(op, workload, {})]
-    for name in _flattened_names(op):
-        if name in op.per_element:
-            checks += _regrouped_elements(op, sources, name)
-        else:
-            checks += _regrouped(op, variant, sources, name)
-    return checks + aliased(op, variant)
-
-
-def aliased(op: Op, variant: Variant) -> list[Check]:
-    """Each pair of `may_alias` by itself, and then as many as can be at once, on every check that allows it."""
-    checks = []
-    for workload in op.calling(op.checks, variant):
-        pairs = [_same_views(op, variant, workload, alias) for alias in op.may_alias]
-        together: dict[str, str] = {}
-        for written, read in (pair for same in pairs for pair in same.items()):
-            if read not in (*together, *together.values()):  # or two written tensors would be one
-                together |= {read: together[written]} if written in together else {written: read}
-        arrangements = [*pairs, *([] if together in pairs else [together])]
-        checks += [Check(workload, Layout(same=same)) for same in arrangements if same]
-    return checks
-
-
-def unchecked_aliases(op: Op, variant: Variant) -> list[Alias]:
-    """Those that the library could accept for this variant, and that no check has the shapes for."""
-    calls = op.calling(op.checks, variant)
-    possible = [alias for alias in op.may_alias if len({_element_bytes(op, variant, name) for name in alias}) == 1]
-    return [alias for alias in possible if not any(_same_views(op, variant, call, alias) for call in calls)]
-
-
-def _same_views(op: Op, variant: Variant, workload: Workload, alias: Alias) -> dict[str, str]:
-    """For `Layout.same`. They will be contiguous, since that suits both."""
-
-    def can_be_one(*pair: str) -> bool:
-        forms = {(op.shape(name, workload), _element_bytes(op, variant, name)) for name in pair}
-        (*leading, width), size = (op.shape(pair[0], workload) or (1,)), _element_bytes(op, variant, pair[0])
-        is_aligned = math.prod(leading) == 1 or all(width * size % op.alignment(name) == 0 for name in pair)
-        return len(forms) == 1 and is_aligned and 0 not in (*leading, width)
-
-    written, read = (op.elements(op.parameter(name), workload) for name in alias)
-    return dict(pair for pair in zip(written, read, strict=False) if can_be_one(*pair))
-
-
-def _element_bytes(op: Op, variant: Variant, tensor: str) -> int:
-    return DTYPES[op.dtype(tensor, variant)].bytes
-
-
-def huge(op: Op, variant: Variant) -> list[Check]:
-    """For `large`: the last check with one dimension grown at a time, and then with one tensor's rows far apart."""
-    checks: list[Check] = []
-    for workload in op.calling(op.checks, variant)[-1:] if op.large else ():
-        grown = [one for name in op.dimensions for one in _grown(op, variant, workload, name)]
-        checks += map(Check, grown)
-        strided = [name for name in _worth_a_quirk(op, workload) if op.is_strided(name)]
-        spread = [name for name in strided if math.prod(op.shape(name, workload)[:-1]) > 1]
-        checks += [Check(workload, Layout(Quirk.FAR, name)) for name in spread]
-    return checks
-
-
-def _grown(op: Op, variant: Variant, workload: Workload, name: str) -> list[Workload]:
-    """By a whole factor, which keeps what divides it."""
-    size = workload.values.get(name)
-    if not isinstance(size, int):
-        return []
-
-    def largest_tensor(factor: int) -> int:
-        resized = replace(workload, values=workload.values | {name: size * factor})
-        try:
-            return max(math.prod(op.shape(tensor, resized)) for tensor in op.tensors(resized))
-        except PipelineError:  # some size has become negative
-            return HUGE
-
-    factor = bisect_left(range(HUGE), HUGE, lo=1, key=largest_tensor)
-    return _resized(op, variant, workload, name, size * factor) if largest_tensor(factor) >= HUGE else []
-
-
-def _worth_deriving_from(op: Op, checks: Sequence[Workload]) -> list[Workload]:
-    """The small ones, and of those with the same optional tensors the one likeliest to take a path with vectors."""
-
-    def promise(workload: Workload) -> tuple[int, bool, int]:
-        tensor_shapes = [op.shape(name, workload) for name in op.tensors(workload)]
-        roundness = sum(math.gcd(shape[-1], _WIDEST_VECTOR) for shape in tensor_shapes if shape and 0 not in shape)
-        has_rows = any(math.prod(shape[:-1]) > 1 for shape in tensor_shapes)
-        return roundness, has_rows, -elements(op, workload)
-
-    best = {workload.absent: workload for workload in sorted(checks, key=promise)}
-    return [workload for workload in checks if workload in best.values() or elements(op, workload) <= _FEW_ELEMENTS]
-
-
-def _with_any_strides(op: Op, workload: Workload) -> Iterator[Layout]:
-    for tensor in _worth_a_quirk(op, workload):
-        shape = op.shape(tensor, workload)
-        if shapes.declared_name(tensor) not in op.any_strides or not shape:
-            continue
-        if shape[-1] > 1:
-            yield Layout(Quirk.SPREAD, tensor)
-        # `aligned` rules out a first stride of 1.
-        if min(shape[0], math.prod(shape[1:])) > 1 and op.alignment(tensor) == 1:
-            yield Layout(Quirk.TRANSPOSED, tensor)
-
-
-def _misaligned(op: Op, workload: Workload) -> Iterator[Layout]:
-    for tensor in _worth_a_quirk(op, workload):
-        shape = op.shape(tensor, workload)
-        yield Layout(Quirk.OFFSET, tensor)
-        if op.is_strided(tensor) and math.prod(shape[:-1]) > 1:
-            yield Layout(Quirk.ODD_STRIDE, tensor)
-
-
-def _with_gaps(op: Op, workload: Workload, leading: dict[str, tuple[int, ...]]) -> Iterator[Layout]:
-    for tensor in _worth_a_quirk(op, workload):
-        layout = Layout(Quirk.GAPS, tensor, leading)
-        shape = layout.shape(op, tensor, workload)
-        long_leading = [size for size in shape[:-1] if size > 1]
-        if op.is_strided(tensor) and len(long_leading) > 1:
-            yield layout
-
-
-def _regrouped(op: Op, variant: Variant, sources: Sequence[Workload], name: str) -> Iterator[Check]:
-    """With several dimensions for `...name`, and then with none, which is rarer and fails less clearly."""
-    having = [workload for workload in sources if name in workload.values]
-    if not having:
-        return
-    splitting = [workload for workload in having if min(_factors(workload, name)) > 1]
-    for workload in splitting[-1:] or _resized(op, variant, having[-1], name, _ROWS_THAT_SPLIT) or having[-1:]:
-        leading = {name: _factors(workload, name)}
-        if _has_too_many_dimensions(op, workload, leading):
-            continue
-        yield Check(workload, Layout(leading=leading))
-        for layout in _with_gaps(op, workload, leading):
-            yield Check(workload, layout)
-
-    single = [workload for workload in having if workload.values[name] == 1]
-    for workload in single[-1:] or _resized(op, variant, having[-1], name, 1):
-        yield Check(workload, Layout(leading={name: ()}))
-
-
-def _regrouped_elements(op: Op, sources: Sequence[Workload], name: str) -> Iterator[Check]:
-    """Each tensor of a list gets two dimensions for `...name`, or none if it is 1."""
-    for workload in sources[-1:]:
-        values = op.values(workload)
-        length = op.family(name).length(workload.values) if name in values else 0
-        leading = {}
-        for element in range(length):
-            size = sizes.evaluate(name, values, element)
-            leading[shapes.element_name(name, element)] = () if size == 1 else _split(size)
-        if leading and not _has_too_many_dimensions(op, workload, leading):
-            yield Check(workload, Layout(leading=leading))
-
-
-def _has_too_many_dimensions(op: Op, workload: Workload, leading: dict[str, tuple[int, ...]]) -> bool:
-    layout = Layout(leading=leading)
-    return any(len(layout.shape(op, tensor, workload)) > shapes.MAX_RANK for tensor in op.tensors(workload))
-
-
-def _factors(workload: Workload, name: str) -> tuple[int, ...]:
-    return _split(sizes.evaluate(name, workload.values))
-
-
-def _split(size: int) -> tuple[int, ...]:
-    first = next((factor for factor in range(2, math.isqrt(size) + 1) if size % factor == 0), 1)
-    return first, size // first
-
-
-def _resized(op: Op, variant: Variant, workload: Workload, name: str, size: int) -> list[Workload]:
-    """None, if the library would not call the kernel at that size."""
-    resized = replace(workload, values=workload.values | {name: size})
-    try:
-        workloads.require_accepted(op, resized, variant)
-    except PipelineError:
-        return []
-    return [resized] if op.fits(resized, variant) and not op.writes_nothing(resized) else []
-
-
-def _flattened_names(op: Op) -> list[str]:
-    """A result has the leading dimensions of the input that has its name."""
-    flattened = [op.shapes[tensor.name] for tensor in op.schema.inputs if op.shapes[tensor.name].flattened]
-    return list(dict.fromkeys(str(shape.sizes[0]) for shape in flattened))
-
-
-def _flattened_name(op: Op, tensor: str) -> str:
-    """Its key in `Layout.leading`."""
-    shape = op.shapes.get(shapes.declared_name(tensor))
-    if not (shape and shape.flattened):
-        return ""
-    name = str(shape.sizes[0])
-    return shapes.element_name(name, shapes.index_in_list(tensor)) if name in op.per_element else name
-
-
-def _worth_a_quirk(op: Op, workload: Workload) -> list[str]:
-    """Those that are not empty. A list's last stands for it, since code that tests only one tests the first."""
-    filled = [name for name in op.tensors(workload) if 0 not in op.shape(name, workload)]
-    return list({shapes.declared_name(name): name for name in filled}.values())
+def _ruled_out(shrinker: Shrinker, call: Workload) -> str:
+    condition = shrinker.condition(call)
+    return (
+        f'{_CURES}, or rule it out in op.toml: requires = ["{condition}"]' if condition else f"{_CURES} or `requires`"
+    )

@@ -265,7 +265,8 @@ class Evaluator:
         ships = self._ships(candidate)
         # Counting a default's work is cheap, and lets `tune` and `verify` share its outcome.
         times = not ships or (candidate in defaults and not baselines)
-        duties = Duties(rule, ranked, ships, times=times, baselines=baselines)
+        is_winner = ships and self._builds.shipping[candidate].is_winner
+        duties = Duties(rule, ranked, ships, is_winner, times=times, baselines=baselines)
         return CandidateRun(self.op, self.device, candidate, entry, duties)
 
     def _has_baseline(self, variant: Variant) -> bool:
@@ -289,7 +290,8 @@ class Evaluator:
 
     def _code(self, candidate: Candidate, built: Loadable) -> str:
         """One that ships has other duties, even if its library is the same."""
-        return f"shipping {built.code}" if self._ships(candidate) else built.code
+        shipping = self._builds.shipping.get(candidate)
+        return f"shipping {shipping.is_winner} {built.code}" if shipping else built.code
 
     def _remember_by_sources(self, outcome: Outcome, final: bool, inputs: Inputs) -> None:
         if not self._ships(outcome.candidate):

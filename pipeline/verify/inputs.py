@@ -21,6 +21,7 @@ from pipeline.verify.tolerance import is_integral
 T = TypeVar("T")
 
 _MOST_BYTES = 1 << 30
+_MOST_KEPT = 32
 
 _BLOCK = 65_521  # elements. It is a prime, so that the rows of a tensor which repeats it differ
 _RANDOM_INTEGERS_BELOW = 100
@@ -39,7 +40,7 @@ class Kept(Generic[T]):
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._values:
-            while sum(map(self._bytes_of, self._values.values())) > _MOST_BYTES:
+            while len(self._values) >= _MOST_KEPT or sum(map(self._bytes_of, self._values.values())) > _MOST_BYTES:
                 del self._values[next(iter(self._values))]
             self._values[key] = make()
         return self._values[key]
@@ -110,9 +111,12 @@ _kept = Kept[_Chosen](lambda chosen: bytes_in([chosen.arguments, chosen.converte
 
 
 def arguments(
-    reference: Reference, op: Op, variant: Variant, workload: Workload, is_timed: bool = False
+    reference: Reference, op: Op, variant: Variant, workload: Workload, is_timed: bool = False, fills_in: bool = True
 ) -> dict[str, Any]:
-    """If it `is_timed`, a large random tensor is given as a flat block, which is to be repeated."""
+    """If it `is_timed`, a large random tensor is given as a flat block, which is to be repeated.
+
+    Unless it `fills_in`, the tensors that inputs() doesn't give are left out.
+    """
     values = {name: value for name, value in workload.table.items() if name != "absent"}
     for name in op.per_element:
         if isinstance(sizes := op.values(workload).get(name), tuple):
@@ -135,7 +139,7 @@ def arguments(
                     dtype = numpy_dtypes.named(op.dtype(element, variant))
                     if own:
                         found[element] = chosen.as_dtype(element, tensor(own[element], element, wanted), dtype)
-                    else:
+                    elif fills_in:
                         is_tiled = is_timed and math.prod(wanted) > _BLOCK
                         random = _random(chosen.rng, (_BLOCK,) if is_tiled else wanted, dtype)
                         found[element] = _converted(random, dtype)

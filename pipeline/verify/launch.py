@@ -2,8 +2,12 @@
 
 import ctypes
 import math
-from collections.abc import Mapping, Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -105,11 +109,11 @@ class Launch:
         self._op = trial.op
         self._bound = Bound(self.harness, trial, self.arrays, scalars)
 
-    def upload(self, contents: Mapping[str, Array]) -> None:
+    def upload(self, contents: Mapping[str, Array], numbers: bool = True) -> None:
         """`contents` are as `memories` gives them."""
         for name, array in self.arrays.items():
             array.upload(contents[name])
-        for name, number in self._bound.numbers.items():
+        for name, number in self._bound.numbers.items() if numbers else ():
             number[...] = contents[name]
 
     def keep_originals(self) -> None:
@@ -136,7 +140,17 @@ class Launch:
         return {name: array.download() for name, array in self.arrays.items()} | self.numbers()
 
     def run(self, entry: Entry) -> None:
-        call(self.harness, self.harness.c.kp_run, entry, self._bound.values)
+        call(self.harness, self.harness.c.kp_run, function_at(entry), self._bound.values)
+
+    @contextmanager
+    def captured(self, entry: Entry) -> Iterator[Callable[[], None]]:
+        """Gives what replays the call from a graph."""
+        graph = ctypes.c_void_p()
+        call(self.harness, self.harness.c.kp_capture, function_at(entry), self._bound.values, ctypes.byref(graph))
+        try:
+            yield lambda: call(self.harness, self.harness.c.kp_replay, graph)
+        finally:
+            self.harness.c.kp_destroy_graph(graph)
 
     def sample(self, entry: Entry) -> float:
         """The milliseconds of one call."""
@@ -146,7 +160,15 @@ class Launch:
         ]
         ms = ctypes.c_float()
         listed = (Restore * len(restores))(*restores)
-        call(self.harness, self.harness.c.kp_sample, entry, self._bound.values, listed, len(listed), ctypes.byref(ms))
+        call(
+            self.harness,
+            self.harness.c.kp_sample,
+            function_at(entry),
+            self._bound.values,
+            listed,
+            len(listed),
+            ctypes.byref(ms),
+        )
         if not 0 < ms.value < math.inf:
             raise Failure(Found.REFUSED_LAUNCH, f"the device gave it a time of {ms.value} ms")
         return ms.value
@@ -174,12 +196,16 @@ def memories(trial: Trial) -> dict[str, Array]:
 
 @cache
 def function_at(entry: Entry) -> Any:
-    return ctypes.CDLL(entry.library)[entry.symbol]
+    path = entry.library
+    if entry.copy:
+        with tempfile.NamedTemporaryFile(dir=Path(path).parent, suffix=".so", delete=False) as copy:
+            path = shutil.copy(path, copy.name)
+    return ctypes.CDLL(path)[entry.symbol]
 
 
-def call(device: Harness, runner: Any, entry: Entry, *arguments: object) -> None:
+def call(device: Harness, runner: Any, *arguments: object) -> None:
     """`runner` is the harness's function that calls the candidate."""
     status = Status()
-    runner(function_at(entry), *arguments, ctypes.byref(status))
+    runner(*arguments, ctypes.byref(status))
     if status.code:
         raise device.explain(status.code, status.message.decode(errors="replace"))

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from pipeline.model.op_file import MAX_ALIGNMENT
 from pipeline.model.sizes import cdiv
 from pipeline.verify import mismatch, numpy_dtypes
-from pipeline.verify.derived import HUGE, Quirk
+from pipeline.verify.layouts import Quirk
 from pipeline.verify.numpy_dtypes import Array, Dtype
 from pipeline.verify.trial import Trial
 
@@ -48,7 +48,7 @@ def of_call(trial: Trial, name: str) -> Placement:
     if not trial.op.is_strided(name) or not _has_rows(shape) or trial.layout.is_shared(name):
         return contiguous(shape)
     if (trial.layout.quirk, trial.layout.tensor) == (Quirk.FAR, name):
-        return _with_row_stride(shape, _rounded_up(HUGE // (math.prod(shape[:-1]) - 1), MAX_ALIGNMENT))
+        return _with_row_stride(shape, _rounded_up(trial.layout.span // (math.prod(shape[:-1]) - 1), MAX_ALIGNMENT))
     return _with_row_stride(shape, _rounded_up(shape[-1], _step(trial, name)))
 
 

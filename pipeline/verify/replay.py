@@ -80,20 +80,11 @@ def _run_all(plan: Plan, numbered: Mapping[int, Trial], folder: Path, say: Say) 
 
 def _run(check: Trial, entry: Entry, folder: Path) -> str:
     if not check.checked:
-        is_timed = check.workload in check.op.fitting(check.op.tuning.workloads, check.variant)
-        failure = smoke.smoke_run(check, entry, may_decline=not is_timed)
-        if failure:
+        if failure := smoke.smoke_run(check, entry).failure:
             raise failure
         return "nothing found in its first and last blocks"
-    is_declared_size = check.workload in check.op.fitting(check.op.checks, check.variant)
-    try:
-        check.case()
-    except PipelineError:
-        if is_declared_size or not check.layout.is_derived:
-            raise
-        return "skipped, since the reference can't take this size"
     _save(check, folder, {})  # in case the kernel ends the process
-    found = run_check(check, entry, lambda memories: _save(check, folder, memories))
+    found = run_check(check, entry, lambda memories: _save(check, folder, memories)).findings
     return "\n  ".join(["passed", *(f"warning: {finding}" for finding in found if finding.kind.is_warning(check.op))])
 
 

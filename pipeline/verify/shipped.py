@@ -24,7 +24,7 @@ from pipeline.nvcc import cmdline
 from pipeline.project import layout
 from pipeline.store.inputs import Inputs, merged
 from pipeline.system import jobs
-from pipeline.verify import check, compare, derived
+from pipeline.verify import check, compare, coverage, layouts
 from pipeline.verify.builds import Shipping
 from pipeline.verify.evaluator import Evaluator
 
@@ -69,6 +69,11 @@ def verify(candidates: Candidates, devices: Sequence[Device], pools: Pools, fold
     warnings: dict[Found, str] = {}
     for evaluator, passed in zip(evaluators, outcomes, strict=True):
         warnings |= evaluator.warnings(passed, known=warnings)
+    emulated = [pair for pair in zip(evaluators, outcomes, strict=True) if pair[1] and not pair[0].device.has_clock]
+    objects = [
+        (one.object, evaluator.target) for evaluator, _ in emulated for one in shipped[evaluator.target].values()
+    ]
+    notes += findings.report(op, coverage.unlaunched(op, objects, [one for _, passed in emulated for one in passed]))
     inputs = merged([reviewed.inputs, *(evaluator.inputs for evaluator in evaluators)])
     return Verdict(inputs, [*reviewed.notes, *notes, *warnings.values()])
 
@@ -124,7 +129,7 @@ def _review_variant(evaluator: Evaluator, variant: Variant) -> dict[str, list[Fi
                 found[f"checks[{number}]"] = worker.process.call(compare.review, trial, timeout=jobs.current().timeout)
     if not op.calling(op.checks, variant):
         found["checks"] = [Finding(Found.USELESS_CHECK, "all their results are empty, so no kernel runs. Add one")]
-    for written, read in derived.unchecked_aliases(op, variant):
+    for written, read in layouts.unchecked_aliases(op, variant):
         why = f"no check lets {written} and {read} be one contiguous tensor. Add one that gives them one shape"
         found["may_alias"] = [Finding(Found.USELESS_CHECK, why)]
     return found
@@ -147,5 +152,6 @@ def _shipped_by_target(candidates: Candidates) -> dict[Target, dict[Candidate, S
     objects = by_entry(candidates.builder.compiler, paths)
     found: defaultdict[Target, dict[Candidate, Shipping]] = defaultdict(dict)
     for entry in listed_as_shipped(candidates.op):
-        found[entry.target][entry.candidate] = Shipping(objects[entry.symbol], entry.symbol)
+        # Winners come after the defaults, and a candidate may be both.
+        found[entry.target][entry.candidate] = Shipping(objects[entry.symbol], entry.symbol, entry.is_winner)
     return found

@@ -2,8 +2,11 @@
 
 import copy
 import math
-from collections.abc import Mapping
-from functools import cache, partial
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from enum import Enum
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,18 +17,30 @@ from pipeline.model.argument import Kind
 from pipeline.model.op import Op, Variant, Workload
 from pipeline.system import files, limits
 from pipeline.verify import inputs, numpy_dtypes
-from pipeline.verify.derived import DECLARED, Layout
 from pipeline.verify.inputs import Kept
+from pipeline.verify.layouts import DECLARED, Layout
 from pipeline.verify.mismatch import widened
 from pipeline.verify.numpy_dtypes import Array
 from pipeline.verify.reference import Reference
+from pipeline.verify.values import Change
 
 _GIB = 2**30
 _ALWAYS_AFFORDABLE = _GIB // 16  # bytes
 # On the device, in float64 for the reference and the comparison, and in the emulator's history of accesses.
 _BYTES_PER_ELEMENT = 64
 
+_FRUGAL_BYTES = _GIB // 4
+_ALWAYS_FRUGAL = 1024  # in each dimension
+
 reference_at = cache(Reference)
+
+
+class Setting(Enum):
+    """What is around a call, as a message says it."""
+
+    PLAIN = ""
+    GRAPH = "in a CUDA graph"
+    SECOND_DEVICE = "on a second device"
 
 
 class Case(Struct, frozen=True):
@@ -54,6 +69,37 @@ def checked_case(
     for name in same.keys() & asked.arguments.keys():
         asked.arguments[name] = asked.arguments[same[name]].view(asked.arguments[name].dtype)
     return Case(asked.arguments, answers(reference, op, workload, asked.wide_arguments()))
+
+
+def _changed_case(reference: Reference, op: Op, variant: Variant, workload: Workload, change: Change) -> Case:
+    name = change.tensor
+    if name in inputs.arguments(reference, op, variant, workload, fills_in=False):
+        raise PipelineError(f"inputs() has chosen {name}")
+    ordinary = checked_case(reference, op, variant, workload)
+
+    def is_unused(elements: slice) -> bool:
+        wide = ordinary.wide_arguments()
+        wide[name].flat[elements] = math.nan
+        found = answers(reference, op, workload, wide)
+        return all(np.array_equal(found[result], want, equal_nan=True) for result, want in ordinary.expected.items())
+
+    changed = change.applied(ordinary.arguments[name], is_unused)
+    if changed is None:
+        raise PipelineError(f"the reference uses all of {name}")
+    asked = Case(ordinary.arguments | {name: changed}, expected={})
+    return Case(asked.arguments, answers(reference, op, workload, asked.wide_arguments()))
+
+
+def quietly() -> AbstractContextManager[object]:
+    """For calls that the reference was not written for. What NumPy says of them would only mislead."""
+    return warnings.catch_warnings(action="ignore")
+
+
+@contextmanager
+def frugally() -> Iterator[None]:
+    """A reference may build a mask that is the square of a size, or worse."""
+    with quietly(), limits.at_most(_FRUGAL_BYTES):
+        yield
 
 
 def answers(reference: Reference, op: Op, workload: Workload, wide: dict[str, Any]) -> dict[str, Array]:
@@ -86,7 +132,7 @@ def for_reference(op: Op, workload: Workload, wide: dict[str, Any]) -> dict[str,
 
 
 def unchecked_case(reference: Reference, op: Op, variant: Variant, workload: Workload) -> Case:
-    """For a smoke run. What it expects has the results' shapes, and takes no memory."""
+    """For counting. What it expects has the results' shapes, and takes no memory."""
     names = [name for result in op.schema.results for name in op.elements(result, workload)]
     shapes = {name: np.broadcast_to(0, inputs.shape(op, name, workload)) for name in names}
     return Case(inputs.arguments(reference, op, variant, workload), shapes)
@@ -113,17 +159,33 @@ class Trial(Struct, frozen=True):
     sm: int
     checked: bool  # against the reference; otherwise the workload is only timed
     layout: Layout = DECLARED
+    is_declared: bool = True  # its sizes and scalars are the user's
+    change: Change | None = None
+    setting: Setting = Setting.PLAIN
+
+    @property
+    def is_lenient(self) -> bool:
+        """Whether it is a call that the user's tolerances were not chosen for."""
+        return not self.is_declared or self.change is not None
 
     def case(self) -> Case:
         reference = reference_at(self.op.reference)
-        make = partial(checked_case, same=self.layout.same) if self.checked else unchecked_case
-        key = reference, files.key(self.variant, self.workload, self.checked, self.layout.same)
-        return _kept.get(key, lambda: make(reference, self.op, self.variant, self.workload))
+        key = reference, files.key(self.variant, self.workload, self.checked, self.layout.same, self.change)
+        return _kept.get(key, lambda: self._new_case(reference))
+
+    def _new_case(self, reference: Reference) -> Case:
+        call = reference, self.op, self.variant, self.workload
+        if not self.is_lenient:
+            return checked_case(*call, self.layout.same) if self.checked else unchecked_case(*call)
+        sizes = [size for name in self.op.tensors(self.workload) for size in self.op.shape(name, self.workload)]
+        with frugally() if max(sizes, default=0) > _ALWAYS_FRUGAL else quietly():
+            return _changed_case(*call, self.change) if self.change else checked_case(*call)
 
     @property
     def context(self) -> str:
         """How a message about it begins."""
-        return f"with {self.workload} and {self.layout}" if self.layout.is_derived else f"with {self.workload}"
+        parts = [self.workload, self.layout if self.layout.is_derived else None, self.change]
+        return f"with {' and '.join(str(part) for part in parts if part)} {self.setting.value}".rstrip()
 
     def too_large(self, error: MemoryError) -> PipelineError:
         key = "checks" if self.checked else "tune.workloads"

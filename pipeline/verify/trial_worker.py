@@ -13,10 +13,12 @@ from pipeline.store.inputs import Inputs
 from pipeline.system import jobs
 from pipeline.system.workers import Worker, WorkerDied, WorkerTimeout, printed_before
 from pipeline.verify import check
-from pipeline.verify.derived import DECLARED, Layout
+from pipeline.verify.layouts import DECLARED, Layout
 from pipeline.verify.trial import Trial
 
 T = TypeVar("T")
+
+_AFFORDABLE_SECONDS = 10
 
 
 class TrialWorker:
@@ -44,10 +46,10 @@ class TrialWorker:
         except (WorkerDied, WorkerTimeout) as error:
             raise PipelineError(f"{self.op.reference}: {error}") from None
 
-    def can_prepare(self, what: Trial, timeout: float | None = None) -> bool:
+    def can_prepare(self, what: Trial) -> bool:
         """For sizes that the reference was not written for."""
         try:
-            self.prepare(what, timeout)
+            self.prepare(what, _AFFORDABLE_SECONDS)
         except PipelineError:
             return False
         return True
@@ -56,12 +58,15 @@ class TrialWorker:
         self.prepare(what)
         return self.call_at_once(function, what, *args)
 
-    def call_at_once(self, function: Callable[..., T], what: Trial, *args: object) -> T:
-        """Whatever now happens to the worker is the fault of the candidate that it runs, and of no other."""
+    def call_at_once(self, function: Callable[..., T], what: Trial, *args: object, goes_on: bool = False) -> T:
+        """Whatever now happens to the worker is the fault of the candidate that it runs, and of no other.
+
+        It `goes_on` after a fault for a caller who knows that the device does, and leaves that library alone.
+        """
         try:
             result = self.process.call(function, what, *args, timeout=self.op.tuning.timeout)
         except Failure as failure:
-            if failure.sticky:
+            if failure.sticky and not goes_on:
                 self.process.stop()
             else:
                 self._note_reads(what)

@@ -52,7 +52,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 }
 
 // The candidate's own host code sets FAKE_MS and FAKE_ERROR. Like a real fault, an error lasts until exit.
-cudaError_t cudaDeviceSynchronize() { return cudaError_t(atoi(setting("FAKE_ERROR", "0"))); }
+cudaError_t cudaDeviceSynchronize() {
+  EMULATORS(cudaDeviceSynchronize)();
+  return cudaError_t(atoi(setting("FAKE_ERROR", "0")));
+}
 
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t, cudaEvent_t) {
   static int samples;

@@ -5,9 +5,12 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <set>
+
 #include "../machine/regions.h"
 #include "device.h"
 #include "errors.h"
+#include "registry.h"
 
 using namespace kp::emulator;
 
@@ -78,7 +81,12 @@ void kp_emulator_label(void* address, const char* name, bool read_only) {
   Region* region = find_region(uint64_t(address), 0);
   region->name = format("'%s'", name);
   region->read_only = read_only;
+  region->is_argument = true;
 }
+
+size_t kp_emulator_reach(void* address) { return find_region(uint64_t(address), 0)->reach; }
+int64_t kp_emulator_steps() { return findings.steps; }
+bool kp_emulator_is_whole() { return findings.is_whole; }
 
 // See `Options`.
 void kp_emulator_fill(uint8_t filler, int reader) {
@@ -112,6 +120,24 @@ const char* kp_emulator_unwritten_read(size_t index) {
 
 const char* kp_emulator_counted(size_t index) {
   return index < findings.counted.size() ? findings.counted[index].c_str() : nullptr;
+}
+
+const char* kp_emulator_launched(size_t index) {
+  return index < findings.launched.size() ? findings.launched[index].c_str() : nullptr;
+}
+
+// Each "file:line" that the kernels of the library with this address have code for, on a line of its own.
+const char* kp_emulator_lines(const void* address) {
+  std::set<std::pair<std::string_view, uint64_t>> lines;
+  for (Function* kernel : kernels_beside(address)) {
+    for (const Annotation& annotation : program_of(*kernel).annotations) {
+      for (auto at = annotation.location; at; at = at->caller) lines.insert({at->file, at->line});
+    }
+  }
+  static std::string text;
+  text.clear();
+  for (auto [file, line] : lines) text += format("%s:%lu\n", std::string(file).c_str(), line);
+  return text.c_str();
 }
 
 // A package calls these two for each call of an op.

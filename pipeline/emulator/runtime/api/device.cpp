@@ -4,6 +4,7 @@
 
 #include "../machine/launch.h"
 #include "errors.h"
+#include "registry.h"
 
 using namespace kp::emulator;
 
@@ -13,6 +14,11 @@ constexpr size_t device_memory_bytes = size_t(1) << 32;
 constexpr size_t constant_memory_bytes = 64 << 10;
 constexpr int cache_bytes = 4 << 10;  // small, since the harness clears this much before each sample
 constexpr int nominal_bus_bits = 64;
+
+int chosen_device = 0;
+
+// A check also runs on a second one, to show what host code has set up only for the first.
+int device_count() { return options.tuning ? 2 : 1; }
 
 cudaDeviceProp device_properties() {
   cudaDeviceProp p = {};
@@ -49,6 +55,8 @@ int& kp::emulator::imitated_sm() {
   return sm;
 }
 
+int kp::emulator::current_device() { return chosen_device; }
+
 size_t kp::emulator::largest_shared(int sm) {
   struct Limit {
     int first_sm;
@@ -70,19 +78,23 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = 1;
+  *count = device_count();
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int* number) {
-  *number = 0;
+  *number = chosen_device;
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int number) {
-  return number ? refuse(cudaErrorInvalidDevice, "there is one device") : cudaSuccess;
+  if (number < 0 || number >= device_count()) return refuse(cudaErrorInvalidDevice, "there is no device %d", number);
+  DeviceLock lock = lock_device();
+  if (number != chosen_device) swap_devices();
+  chosen_device = number;
+  return cudaSuccess;
 }
-cudaError_t cudaDeviceSynchronize() { return sticky_error(); }
+
 cudaError_t cudaDeviceReset() { return cudaSuccess; }
 cudaError_t cudaSetDeviceFlags(unsigned) { return cudaSuccess; }
 cudaError_t cudaDeviceSetLimit(cudaLimit, size_t) { return cudaSuccess; }

@@ -17,6 +17,7 @@ constexpr size_t default_shared_limit = 48 << 10;
 
 // The compute capability for this thread's calls. Each op of a package may have its own.
 int& imitated_sm();
+int current_device();
 size_t largest_shared(int sm);
 
 }  // namespace kp::emulator

@@ -1,7 +1,6 @@
 // How a call of the runtime fails.
 //
-// The toolkit's header declares every function in this folder, so a wrong signature doesn't compile. All work is done
-// at once, and streams are ignored.
+// The toolkit's header declares every function in this folder, so a wrong signature doesn't compile.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -1,11 +1,16 @@
 // Launching a kernel, and asking about one.
+#include <algorithm>
+
 #include "device.h"
 #include "limits.h"
 #include "registry.h"
+#include "streams.h"
 
 using namespace kp::emulator;
 
 namespace {
+
+constexpr size_t most_launches_recorded = 64;
 
 struct Configuration {
   dim3 grid;
@@ -31,23 +36,54 @@ cudaError_t with_kernel(const void* host_function, Work work) try {
   return raise(fault);
 }
 
-// What follows in the host's code would rest on results that were never computed, so this always ends the call.
-[[noreturn]] void smoke_run(const Program& program, const Shape& shape, void** arguments, cudaError_t refusal) {
-  if (refusal) throw Fault{Error(refusal), cudaGetErrorString(refusal)};
-  Launch(program, shape, arguments).smoke_run();
-  fault(Error::unsupported, "the rest of a smoke_run");
+void record_launch(const Program& program, const Shape& shape) {
+  if (!options.tuning) return;
+  if (findings.launched.size() < most_launches_recorded) {
+    findings.launched.push_back(format("%s %lu %lu %zu %lu", std::string(program.kernel->name).c_str(),
+                                       shape.grid.volume(), shape.block.volume(), shape.dynamic_shared_bytes,
+                                       shape.cluster.volume()));
+  } else if (options.is_smoke_run) {
+    fault(Error::unsupported, "so many launches");
+  }
 }
 
-cudaError_t launch(const void* host_function, Shape shape, void** arguments) {
+// It keeps a copy of the arguments, since a graph may run it later.
+Task task_of(const Program& program, const Shape& shape, void** arguments) {
+  std::vector<std::string> values;
+  for (const Variable& parameter : program.kernel->parameters) {
+    values.emplace_back(static_cast<const char*>(*arguments++), parameter.bytes);
+  }
+  auto run = [&program, shape, values](const Concurrent& concurrent) mutable {
+    std::vector<void*> addresses;
+    for (std::string& value : values) addresses.push_back(value.data());
+    Launch launch(program, shape, addresses.data());
+    if (options.is_smoke_run) {
+      findings.is_whole &= launch.smoke_run();
+      return;
+    }
+    launch.concurrent = concurrent;
+    int64_t steps = launch.steps_left;
+    launch.run();
+    findings.steps += steps - launch.steps_left;
+  };
+  return {"kernel '" + source_name(program.kernel->name) + "'", run, &program};
+}
+
+cudaError_t launch(const void* host_function, Shape shape, void** arguments, cudaStream_t stream,
+                   bool is_programmatic = false) {
   if (sticky_error()) return sticky_error();
   return with_kernel(host_function, [&](Function& kernel) {
     const Program& program = program_of(kernel);
     if (kernel.cluster.volume()) shape.cluster = kernel.cluster;
     cudaError_t refusal = check_limits(program, shape);
-    if (options.is_smoke_run) smoke_run(program, shape, arguments, refusal);
+    // Host code may answer a refusal with exit(), and a sweep meets many.
+    if (refusal && options.is_smoke_run) throw Fault{Error(refusal), cudaGetErrorString(refusal)};
     if (refusal) return refusal;
-    Launch(program, shape, arguments).run();
-    return cudaSuccess;
+    record_launch(program, shape);
+    if (options.is_smoke_run && !options.steps_of_smoke_run) return cudaSuccess;
+    Task task = task_of(program, shape, arguments);
+    task.is_programmatic = is_programmatic && imitated_sm() >= first_sm_with_clusters;
+    return enqueue(stream, task);
   });
 }
 
@@ -89,26 +125,31 @@ cudaError_t __cudaGetKernel(const void** handle, const void* host_function) {
 }
 
 cudaError_t __cudaLaunchKernel(const void* handle, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
-                               cudaStream_t) {
-  return launch(handle, shape_of(grid, block, shared_bytes), arguments);
+                               cudaStream_t stream) {
+  return launch(handle, shape_of(grid, block, shared_bytes), arguments, stream);
 }
 
 }  // extern "C"
 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
-                             cudaStream_t) {
-  return launch(kernel, shape_of(grid, block, shared_bytes), arguments);
+                             cudaStream_t stream) {
+  return launch(kernel, shape_of(grid, block, shared_bytes), arguments, stream);
 }
 
 cudaError_t cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
-                                        size_t shared_bytes, cudaStream_t) {
+                                        size_t shared_bytes, cudaStream_t stream) {
   Shape shape = shape_of(grid, block, shared_bytes);
   shape.is_cooperative = true;
-  return launch(kernel, shape, arguments);
+  return launch(kernel, shape, arguments, stream);
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* configuration, const void* kernel, void** arguments) {
-  return launch(kernel, shape_of(*configuration), arguments);
+  auto overlaps = [](const cudaLaunchAttribute& attribute) {
+    return attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization &&
+           attribute.val.programmaticStreamSerializationAllowed;
+  };
+  bool is_programmatic = std::any_of(configuration->attrs, configuration->attrs + configuration->numAttrs, overlaps);
+  return launch(kernel, shape_of(*configuration), arguments, configuration->stream, is_programmatic);
 }
 
 KP_PER_THREAD_NAME(__cudaLaunchKernel, ptsz);

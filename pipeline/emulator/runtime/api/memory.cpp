@@ -1,81 +1,155 @@
 // Allocating, copying and filling memory.
+#include <dlfcn.h>
 #include <string.h>
 
-#include "../machine/regions.h"
-#include "errors.h"
 #include "registry.h"
+#include "streams.h"
 
 using namespace kp::emulator;
 
 namespace {
 
+constexpr size_t host_bytes_per_step = 128;
+
 enum class Visibility { device_only, host_too };
 
-cudaError_t allocate_for(void** address, size_t bytes, const char* name, Visibility visibility) {
+template <class Body>
+cudaError_t on_device(Body body) try {
   DeviceLock lock = lock_device();
-  Region* region = allocate(bytes, name);
-  if (!region && options.is_smoke_run) return raise({Error::unsupported, "so large an allocation"});
-  if (!region) return refuse(cudaErrorMemoryAllocation, "out of memory");
-  if (visibility == Visibility::host_too) region->mark_written(0, bytes);  // we don't see what host code writes
-  if (visibility == Visibility::device_only && options.tuning) keep_host_out(*region);
-  *address = reinterpret_cast<void*>(region->start);
-  return cudaSuccess;
-}
-
-// Memory outside every region is the host's.
-Span span_of(const void* address, size_t bytes, const char* what) {
-  Region* region = find_region(uint64_t(address), bytes);
-  if (!region) return {nullptr, static_cast<char*>(const_cast<void*>(address)), bytes};
-  if (!region->holds(uint64_t(address), bytes)) {
-    fault(Error::illegal_address, "out of bounds: %s of %zu bytes leaves its allocation, %s", what, bytes,
-          region->name.c_str());
-  }
-  return {region, region->data + (uint64_t(address) - region->start), bytes};
-}
-
-char* overwritten(void* address, size_t bytes, const char* what) {
-  Span span = span_of(address, bytes, what);
-  if (span.region) span.region->mark_written(span.offset(), bytes);
-  return span.data;
-}
-
-// A smoke run's huge tensors must stay untouched pages.
-bool is_worth_writing(size_t bytes) {
-  constexpr size_t most_bytes_of_smoke_run = 64 << 20;
-  return !options.is_smoke_run || bytes <= most_bytes_of_smoke_run;
-}
-
-template <class Work>
-cudaError_t on_device(Work work) try {
-  DeviceLock lock = lock_device();
-  work();
-  return cudaSuccess;
+  return body();
 } catch (const Fault& fault) {
   return raise(fault);
 }
 
-void copy(void* to, const void* from, size_t bytes) {
-  if (!bytes) return;
-  Span source = span_of(from, bytes, "a copy");
-  if (source.region && source.region->unwritten_bytes) {
+cudaError_t allocate_for(void** address, size_t bytes, const char* name, Visibility visibility,
+                         const cudaStream_t* stream = nullptr) {
+  return on_device([&] {
+    if (!stream) break_capture(format("it allocates %s other than by cudaMallocAsync", name));
+    Region* region = allocate(bytes, name);
+    if (!region && options.is_smoke_run) fault(Error::unsupported, "so large an allocation");
+    if (!region) return refuse(cudaErrorMemoryAllocation, "out of memory");
+    if (visibility == Visibility::host_too) region->mark_written(0, bytes);  // we don't see what host code writes
+    if (visibility == Visibility::device_only && options.tuning) keep_host_out(*region);
+    if (visibility == Visibility::device_only) own(region, stream);
+    *address = reinterpret_cast<void*>(region->start);
+    return cudaSuccess;
+  });
+}
+
+// This is often called in a destructor, so it doesn't throw.
+template <class Body>
+cudaError_t freeing(void* address, Body body) try {
+  if (!address) return cudaSuccess;
+  DeviceLock lock = lock_device();
+  Region* region = find_region(uint64_t(address), 0);
+  if (!region || region->start != uint64_t(address) || region->is_variable || region->is_borrowed) {
+    fault(Error::illegal_address, "freeing what is not an allocation");
+  }
+  body(region);
+  return cudaSuccess;
+} catch (const Fault& fault) {
+  return record(fault);
+}
+
+// Rows of bytes, as the runtime's 2D functions take them.
+struct Rows {
+  const void* first;
+  size_t pitch;
+  size_t width;
+  size_t height;
+
+  // Memory outside every region is the host's.
+  Span at(size_t row, const char* what) const {
+    uint64_t address = uint64_t(first) + row * pitch;
+    Region* region = find_region(address, width);
+    if (!region) return {nullptr, reinterpret_cast<char*>(address), width};
+    if (!region->holds(address, width)) {
+      fault(Error::illegal_address, "out of bounds: %s of %zu bytes leaves its allocation, %s", what, width,
+            region->name.c_str());
+    }
+    return {region, region->data + (address - region->start), width};
+  }
+
+  bool is_on_host() const {
+    Region* region = find_region(uint64_t(first), 0);
+    return !region || !(region->is_variable || uint64_t(region->data) != region->start);
+  }
+
+  // A smoke run's huge tensors must stay untouched pages. There the last row stands for all.
+  bool is_skipped(const char* what) const {
+    constexpr size_t most_bytes_of_smoke_run = 1 << 20;
+    if (!width || !height) return true;
+    at(height - 1, what);
+    return options.is_smoke_run && is_in_call() &&
+           (!options.steps_of_smoke_run || width * height > most_bytes_of_smoke_run);
+  }
+};
+
+Rows row(const void* address, size_t bytes) { return {address, 0, bytes, 1}; }
+
+char* touch(Span span, bool writes, const char* what, const Concurrent& concurrent) {
+  if (!span.region) return span.data;
+  span.region->touched_at = now;
+  // The harness waits for its own, so they need leave no epochs, which take far more memory than their bytes.
+  if (options.check_races && is_in_call()) record_transfer(span, writes, what, concurrent.on_other_streams);
+  if (writes) span.region->mark_written(span.offset(), span.bytes);
+  if (!writes && span.region->unwritten_bytes) {
     static const char any_copy = 0;
     auto describe = [](Span span, const void*) {
       return format("a copy reads %zu bytes of %s", span.bytes, span.region->name.c_str());
     };
-    fill_unwritten(source, &any_copy, describe, nullptr);
+    fill_unwritten(span, &any_copy, describe, nullptr);
   }
-  char* target = overwritten(to, bytes, "a copy");
-  if (is_worth_writing(bytes)) memmove(target, source.data, bytes);
+  return span.data;
+}
+
+cudaError_t fill(Rows to, int value, cudaStream_t stream) {
+  constexpr const char* what = "a memset";
+  auto run = [=](const Concurrent& concurrent) {
+    if (to.is_skipped(what)) return;
+    for (size_t row = 0; row < to.height; ++row)
+      memset(touch(to.at(row, what), true, what, concurrent), value, to.width);
+  };
+  return on_device([&] { return enqueue(stream, {what, run}); });
+}
+
+// With no `stream` it is cudaMemcpy's kind.
+cudaError_t copy(Rows to, Rows from, const cudaStream_t* stream) {
+  constexpr const char* what = "a copy";
+  auto run = [=](const Concurrent& concurrent) {
+    if (from.is_skipped(what) | to.is_skipped(what)) return;
+    for (size_t row = 0; row < to.height; ++row) {
+      const char* source = touch(from.at(row, what), false, what, concurrent);
+      memmove(touch(to.at(row, what), true, what, concurrent), source, to.width);
+    }
+  };
+  return on_device([&] {
+    auto is_pageable = [](const Rows& rows) { return !find_region(uint64_t(rows.first), 0); };
+    bool involves_host = to.is_on_host() || from.is_on_host();
+    if (is_in_call() && involves_host) findings.steps += from.width * from.height / host_bytes_per_step;
+    if (is_in_call() && to.is_on_host() && options.is_smoke_run) {
+      fault(Error::unsupported, "host code that reads results which were never computed");
+    }
+    Dl_info library;  // its own data stays where it is
+    if (is_pageable(from) && !dladdr(from.first, &library)) {
+      break_capture("it copies from the host's stack or heap, which a graph would read again later");
+    }
+    if (cudaError_t error = enqueue(stream ? *stream : nullptr, {what, run})) return error;
+    // Only a copy that the host has a part in makes it wait.
+    bool waits = stream ? is_pageable(to) : involves_host;
+    if (waits) wait_for(stream ? *stream : nullptr, "a copy to the host");
+    return cudaSuccess;
+  });
 }
 
 template <class Work>
 cudaError_t with_symbol(const void* symbol, Work work) {
   Region* region = nullptr;
-  if (cudaError_t error = on_device([&] { region = find_symbol(symbol); })) return error;
+  if (cudaError_t error = on_device([&] { return region = find_symbol(symbol), cudaSuccess; })) return error;
   if (!region) {
     return refuse(cudaErrorInvalidSymbol, "what is given as a symbol is no __device__ or __constant__ variable");
   }
-  return on_device([&] { work(*region); });
+  return work(*region);
 }
 
 }  // namespace
@@ -83,7 +157,9 @@ cudaError_t with_symbol(const void* symbol, Work work) {
 cudaError_t cudaMalloc(void** address, size_t bytes) {
   return allocate_for(address, bytes, "scratch memory", Visibility::device_only);
 }
-cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t) { return cudaMalloc(address, bytes); }
+cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) {
+  return allocate_for(address, bytes, "scratch memory", Visibility::device_only, &stream);
+}
 cudaError_t cudaMallocManaged(void** address, size_t bytes, unsigned) {
   return allocate_for(address, bytes, "managed memory", Visibility::host_too);
 }
@@ -98,19 +174,17 @@ cudaError_t cudaMallocPitch(void** address, size_t* pitch, size_t width, size_t 
   return cudaMalloc(address, *pitch * height);
 }
 
-// This one is often called in a destructor, so it doesn't throw.
 cudaError_t cudaFree(void* address) {
-  if (!address) return cudaSuccess;
-  DeviceLock lock = lock_device();
-  Region* region = find_region(uint64_t(address), 0);
-  if (!region || region->start != uint64_t(address) || region->is_variable || region->is_borrowed) {
-    return record({Error::illegal_address, "freeing what is not an allocation"});
-  }
-  release(region);
-  return cudaSuccess;
+  return freeing(address, [](Region* region) {
+    wait_for_device("cudaFree");
+    disown(region);
+  });
 }
 
-cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return cudaFree(address); }
+cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
+  return freeing(address, [&](Region* region) { free_in_order(stream, region); });
+}
+
 cudaError_t cudaFreeHost(void* address) { return cudaFree(address); }
 
 // Nothing is pooled, so there is nothing to be set.
@@ -146,70 +220,64 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
   return cudaSuccess;
 }
 
+cudaError_t cudaMemset2DAsync(void* address, size_t pitch, int value, size_t width, size_t height,
+                              cudaStream_t stream) {
+  return fill({address, pitch, width, height}, value, stream);
+}
+
 cudaError_t cudaMemset2D(void* address, size_t pitch, int value, size_t width, size_t height) {
-  return on_device([&] {
-    for (size_t row = 0; width && row < height; ++row) {
-      char* target = overwritten(static_cast<char*>(address) + row * pitch, width, "a memset");
-      if (is_worth_writing(width * height)) memset(target, value, width);
-    }
-  });
+  return fill({address, pitch, width, height}, value, nullptr);
 }
 
-cudaError_t cudaMemset2DAsync(void* address, size_t pitch, int value, size_t width, size_t height, cudaStream_t) {
-  return cudaMemset2D(address, pitch, value, width, height);
-}
-
-cudaError_t cudaMemset(void* address, int value, size_t bytes) { return cudaMemset2D(address, 0, value, bytes, 1); }
-cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t) {
-  return cudaMemset(address, value, bytes);
+cudaError_t cudaMemset(void* address, int value, size_t bytes) { return fill(row(address, bytes), value, nullptr); }
+cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t stream) {
+  return fill(row(address, bytes), value, stream);
 }
 
 cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
                          cudaMemcpyKind) {
-  return on_device([&] {
-    for (size_t row = 0; row < height; ++row) {
-      copy(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch, width);
-    }
-  });
+  return copy({to, to_pitch, width, height}, {from, from_pitch, width, height}, nullptr);
 }
 
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
-                              size_t height, cudaMemcpyKind kind, cudaStream_t) {
-  return cudaMemcpy2D(to, to_pitch, from, from_pitch, width, height, kind);
+                              size_t height, cudaMemcpyKind, cudaStream_t stream) {
+  return copy({to, to_pitch, width, height}, {from, from_pitch, width, height}, &stream);
 }
 
-cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
-  return cudaMemcpy2D(to, 0, from, 0, bytes, 1, kind);
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
+  return copy(row(to, bytes), row(from, bytes), nullptr);
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
-  return cudaMemcpy(to, from, bytes, kind);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
+  return copy(row(to, bytes), row(from, bytes), &stream);
 }
 
 cudaError_t cudaGetSymbolAddress(void** address, const void* symbol) {
-  return with_symbol(symbol, [&](Region& variable) { *address = variable.data; });
+  return with_symbol(symbol, [&](Region& variable) { return *address = variable.data, cudaSuccess; });
 }
 
 cudaError_t cudaGetSymbolSize(size_t* bytes, const void* symbol) {
-  return with_symbol(symbol, [&](Region& variable) { *bytes = variable.size; });
+  return with_symbol(symbol, [&](Region& variable) { return *bytes = variable.size, cudaSuccess; });
 }
 
 cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind) {
-  return with_symbol(symbol, [&](Region& variable) { copy(variable.data + offset, from, bytes); });
+  return with_symbol(symbol, [&](Region& to) { return copy(row(to.data + offset, bytes), row(from, bytes), nullptr); });
 }
 
 cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind) {
-  return with_symbol(symbol, [&](Region& variable) { copy(to, variable.data + offset, bytes); });
+  return with_symbol(symbol,
+                     [&](Region& from) { return copy(row(to, bytes), row(from.data + offset, bytes), nullptr); });
 }
 
-cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes, size_t offset,
-                                    cudaMemcpyKind kind, cudaStream_t) {
-  return cudaMemcpyToSymbol(symbol, from, bytes, offset, kind);
+cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind,
+                                    cudaStream_t stream) {
+  return with_symbol(symbol, [&](Region& to) { return copy(row(to.data + offset, bytes), row(from, bytes), &stream); });
 }
 
-cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind,
-                                      cudaStream_t) {
-  return cudaMemcpyFromSymbol(to, symbol, bytes, offset, kind);
+cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind,
+                                      cudaStream_t stream) {
+  return with_symbol(symbol,
+                     [&](Region& from) { return copy(row(to, bytes), row(from.data + offset, bytes), &stream); });
 }
 
 KP_PER_THREAD_NAME(cudaMallocAsync, ptsz);

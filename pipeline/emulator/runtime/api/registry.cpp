@@ -5,6 +5,8 @@
 #include <link.h>
 #include <string.h>
 
+#include <algorithm>
+
 #include "../machine/regions.h"
 #include "errors.h"
 
@@ -36,6 +38,16 @@ std::map<const void*, Registered>& registry() {
   static auto* names = new std::map<const void*, Registered>;
   return *names;
 }
+
+std::vector<Module*> loaded_modules;
+
+// What the device that is not current has.
+struct Attributes {
+  size_t dynamic_shared_limit = 0;
+  bool allows_large_clusters = false;
+};
+std::map<const Function*, Attributes> other_attributes;
+std::map<const Variable*, Region*> other_values;
 
 // A note has the three parts of each attachment, and each part follows its size.
 void read_note(const char* data, const char* end, std::vector<Attachment>& found) {
@@ -80,6 +92,7 @@ void load_module(Binary& binary, const void* fatbin) {
   for (const Attachment& attachment : attachments_beside(fatbin)) {
     if (!is_same_fatbin(fatbin, attachment.fatbin)) continue;
     Module* module = binary.modules.emplace_back(new Module(attachment.ptx));
+    if (options.tuning) loaded_modules.push_back(module);
     for (Tokens tokens(attachment.registers); !tokens.peek().empty();) {
       auto kernel = module->functions.find(tokens.next());
       int count = tokens.integer();
@@ -131,6 +144,44 @@ Region* kp::emulator::find_symbol(const void* host_variable) {
   Variable& variable = find_in(*found->second.binary, &Module::find_variable, found->second.name);
   address_of(variable);
   return variable.region;
+}
+
+std::vector<Function*> kp::emulator::kernels_beside(const void* address) {
+  auto library_of = [](const void* inside) {
+    Dl_info library;
+    return dladdr(inside, &library) ? library.dli_fbase : nullptr;
+  };
+  std::vector<Function*> found;
+  for (auto& [host, registered] : registry()) {
+    if (library_of(host) != library_of(address)) continue;
+    for (Module* module : modules_of(*registered.binary)) {
+      auto kernel = module->functions.find(registered.name);
+      if (kernel != module->functions.end()) found.push_back(&kernel->second);
+    }
+  }
+  return found;
+}
+
+void kp::emulator::swap_devices() {
+  for (Module* module : loaded_modules) {
+    for (auto& [name, kernel] : module->functions) {
+      Attributes& other = other_attributes[&kernel];
+      std::swap(kernel.dynamic_shared_limit, other.dynamic_shared_limit);
+      std::swap(kernel.allows_large_clusters, other.allows_large_clusters);
+    }
+    for (auto& [name, variable] : module->variables) {
+      bool is_managed = variable.region && registry().count(variable.region->data);
+      if (!variable.region || is_managed) continue;
+      Region*& other = other_values[&variable];
+      if (!other) {
+        Variable untouched = variable;
+        untouched.region = nullptr;
+        address_of(untouched);
+        other = untouched.region;
+      }
+      std::swap_ranges(other->data, other->data + other->size, variable.region->data);
+    }
+  }
 }
 
 extern "C" {

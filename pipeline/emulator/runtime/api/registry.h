@@ -12,4 +12,10 @@ namespace kp::emulator {
 Function* find_kernel(const void* host_function);
 Region* find_symbol(const void* host_variable);
 
+// All that the library with this address has registered.
+std::vector<Function*> kernels_beside(const void* address);
+
+// Each of the two devices has its own values of variables, and its own attributes of kernels.
+void swap_devices();
+
 }  // namespace kp::emulator

@@ -67,8 +67,8 @@ struct Options {
   // What memory holds before it is written. If another value changes a result, that memory has reached the result.
   uint8_t filler = nan_byte;
   int filled_reader = every_reader;  // an index into `unwritten_reads`; the others get NaN
-  // For a workload that is too large to run. Memory is zeros until it is touched, and a call ends with the first and
-  // the last block of its first launch, each of which may run so many instructions.
+  // For a workload that is too large to run. Memory is zeros until it is touched, and only the first and the last
+  // block of each launch run, each for so many instructions. With none, launches are just recorded.
   bool is_smoke_run = false;
   int64_t steps_of_smoke_run = 0;
   bool is_counting = false;  // see machine/counts.h
@@ -77,8 +77,11 @@ struct Options {
 struct Findings {
   std::vector<std::string> hazards;  // the first of each kind, as "kind: message"
   std::vector<UnwrittenRead> unwritten_reads;
-  std::vector<std::string> counted;  // from describe_counts
-  int launches = 0;                  // that have been counted
+  std::vector<std::string> counted;   // from describe_counts
+  std::vector<std::string> launched;  // the first few launches, as pipeline/device/harness.py reads them
+  int64_t steps = 0;                  // instructions of warps, and some for the bytes that host code copies
+  bool is_whole = true;               // whether each block that a smoke run started has ended
+  int launches = 0;                   // that have been counted
 
   bool has(Hazard hazard) const { return kinds >> int(hazard) & 1; }
   void add(Hazard hazard, const std::string& message);

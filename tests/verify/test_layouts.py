@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from pipeline.verify.derived import Layout, Quirk, derived_checks
+from pipeline.verify import layouts
+from pipeline.verify.layouts import Layout, Quirk
 from pipeline.verify.placement import of_check
 
 FLOAT32_BYTES = 4
@@ -24,7 +25,7 @@ def rows_op(checks="{ rows = 6, cols = 8 }", more='strided = ["x"]', rows="...ro
 def derived(first_trial):
     def derived(table):
         trial = first_trial(table, "def reference(x): return x")
-        checks = derived_checks(trial.op, trial.variant)
+        checks = layouts.checks(trial.op, trial.variant)
         return [replace(trial, workload=check.workload, layout=check.layout) for check in checks]
 
     return derived

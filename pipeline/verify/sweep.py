@@ -1,0 +1,247 @@
+"""Which sizes are worth a check.
+
+Host code is run at many, with its launches only recorded, to see where they change.
+"""
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import combinations, pairwise
+from typing import NamedTuple
+
+from pipeline.device.outcome import Declined
+from pipeline.model.op import LARGE, Params, Workload
+from pipeline.verify import layouts
+from pipeline.verify.calls import Calls
+from pipeline.verify.smoke import Smoked
+
+_LEAST = (1, 2, 3, 0)
+_POWERS = [1 << exponent for exponent in range(2, 34)]
+_DENSE_UP_TO = 1024
+_STEPS = (1, *(1 << exponent for exponent in range(1, 11)))
+_VECTOR = 8  # elements. Just so many past a tile, a kernel's vector path has a ragged end
+_WARP_SIZE = 32
+_MIXED = 24  # calls in which every dimension is chosen at random
+_ROUND = (64, 128, 256)  # for every dimension at once, where kernels drop their bounds checks
+_MOST_CHECKED = (1 << 17) + 1  # in one dimension, unless a kind begins further on
+_MOST_EDGES = 12  # to find exactly, along one dimension
+_NEAR_LIMIT = LARGE * 7 // 8  # elements. Closer to it, an int that counts past the end may overflow in harmless ways
+
+# What host code does with each call. It may stop short.
+Record = Callable[[Sequence[Workload]], list[Smoked]]
+
+
+class Kind(NamedTuple):
+    """Calls of one kind take the same way through host code, as far as their launches tell."""
+
+    ending: str
+    kernels: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...]
+
+
+def kind_of(smoked: Smoked) -> Kind:
+    """A block or its shared memory may grow with every size, so those count by their powers of two."""
+    shapes = [
+        (
+            one.blocks > 1,
+            one.threads.bit_length(),
+            one.threads % _WARP_SIZE == 0,
+            one.shared_bytes.bit_length(),
+            one.needs_opt_in,
+            one.cluster,
+        )
+        for one in smoked.launched
+    ]
+    kernels = dict.fromkeys(one.kernel for one in smoked.launched)
+    return Kind(type(smoked.failure).__name__, tuple(kernels), tuple(dict.fromkeys(shapes)))
+
+
+class Sweep:
+    def __init__(self, calls: Calls, declared: Sequence[Workload], params: Params, record: Record) -> None:
+        """`declared` are the checks that the candidate has passed."""
+        self.recorded: dict[str, tuple[Workload, Smoked]] = {}
+        self._calls = calls
+        self._declared = declared
+        self._record = record
+        self.usual = max(declared, key=self._worth)
+        self._steps = {name: self._step(name) for name in calls.dimensions(self.usual)}
+        numbers = [value for value in params.values() if type(value) is int and 1 < value <= _POWERS[-1]]
+        self._tiles = sorted({*numbers, *(a * b for a, b in combinations(numbers, 2)), *calls.constants()})
+        self._small = self._shrunk(self.usual)
+        self._edges: list[Workload] = []
+        self.huge: list[Workload] = []
+
+    def run(self) -> None:
+        calls = self._calls
+        self._look_at(self._declared)
+        for name in self._steps:
+            self._along(self._small, name, [*_LEAST, *self._ladder(), *self._around(self._tiles)])
+            self._along(self.usual, name, [*_LEAST, *_POWERS[::3]])
+        timed = [call for call in calls.timed() if calls.accepts(call)]
+        self._look_at([*timed, *self._neighbours(timed)])
+        self._look_at([*self._switched(), *self._mixed(), *self._neighbours(self._declared)])
+
+    def worth_checking(self) -> list[list[Workload]]:
+        """In groups, the most promising first."""
+        launched = [
+            (call, kind_of(smoked)) for call, smoked in self._by_size() if not isinstance(smoked.failure, Declined)
+        ]
+        past_powers = [power + 1 for power in _POWERS]
+        groups = [
+            self.first_of_each(lambda kind: kind.kernels),
+            [*self._switched(), *self._lines(self._small, _LEAST), *self._lines(self.usual, _LEAST)],
+            [*{kind: call for call, kind in reversed(launched)}.values(), *self._edges],
+            self._lines(self._small, past_powers),
+            [*self._neighbours(self._declared), *self._mixed(), *self._lines(self._small, self._around(self._tiles))],
+            self._lines(self._small, self._ladder()),
+        ]
+        return [sorted(filter(self._is_taken, group), key=self._elements) for group in groups]
+
+    def first_of_each(self, key: Callable[[Kind], object]) -> list[Workload]:
+        """The smallest calls, of those that launch."""
+        found: dict[object, Workload] = {}
+        for call, smoked in self._by_size():
+            if not smoked.failure:
+                found.setdefault(key(kind_of(smoked)), call)
+        return list(found.values())
+
+    def by_size(self) -> list[Workload]:
+        """All the calls that have been recorded."""
+        return [call for call, _ in self._by_size()]
+
+    def step(self, name: str) -> int:
+        return self._steps.get(name, 1)
+
+    def near(self, call: Workload, name: str, sizes: Iterable[int]) -> list[Workload]:
+        """For each size, the accepted calls that are closest on either side. In ascending order."""
+        step = self.step(name)
+        offset = self._calls.size(self.usual, name) % step if name in self._steps else 0
+        below = {size: size - (size - offset) % step for size in sizes}
+        exact = [size for size in below if size in self._tiles or size in _LEAST]  # a condition may list its sizes
+        chosen = {*exact, *below.values(), *(lower + step for size, lower in below.items() if lower != size)}
+        resized = (self._calls.resized(call, name, size) for size in sorted(chosen) if size >= 0)
+        return list(filter(self._calls.accepts, resized))
+
+    def smoked(self, call: Workload) -> Smoked | None:
+        """None if it is not accepted, or its host code could not be run."""
+        self._look_at([call])
+        return self.recorded.get(repr(call), (call, None))[1]
+
+    def _look_at(self, calls: Iterable[Workload]) -> None:
+        new = list({repr(call): call for call in calls if repr(call) not in self.recorded}.values())
+        new = list(filter(self._calls.accepts, new))
+        self.recorded |= {repr(call): (call, smoked) for call, smoked in zip(new, self._record(new), strict=False)}
+
+    def _is_taken(self, call: Workload) -> bool:
+        """Neither op.toml nor a KP_CHECK is known to refuse it."""
+        _, smoked = self.recorded.get(repr(call), (call, None))
+        return self._calls.accepts(call) and not (smoked and isinstance(smoked.failure, Declined))
+
+    def _step(self, name: str) -> int:
+        """From one size to the next that is taken, whether `requires`, `aligned` or a KP_CHECK says so."""
+        calls, usual = self._calls, self.usual
+        size = calls.size(usual, name)
+        others = [calls.size(usual, other) for other in calls.dimensions(usual)]
+        for step in sorted({*_STEPS, *calls.constants(), *others} - {0}):
+            neighbours = [calls.resized(usual, name, near) for near in (size - step, size + step) if near > 0]
+            self._look_at(neighbours)
+            if any(map(self._is_taken, neighbours)):
+                return step
+        return 1
+
+    def _shrunk(self, call: Workload) -> Workload:
+        """With room for one dimension to be above another, and below it."""
+        for name in self._steps:
+            smaller = self.near(call, name, [3, *_POWERS[:8]])
+            fitting = (one for one in smaller if self._calls.size(one, name) > 1 and self._is_launched(one))
+            call = next(fitting, call)
+        return call
+
+    def _is_launched(self, call: Workload) -> bool:
+        smoked = self.smoked(call)
+        return not (smoked and smoked.failure)
+
+    def _along(self, base: Workload, name: str, sizes: Sequence[int]) -> None:
+        """Up to the largest size that is accepted, and then exactly at each change of kind."""
+        calls, step = self._calls, self._steps[name]
+        limits = [*layouts.HUGE] if calls.op.large else [_NEAR_LIMIT, LARGE - 1]
+        largest = [calls.grown(base, name, step, limit) for limit in limits[-1 if base is self._small else 0 :]]
+        line = self.near(base, name, [*(size for size in sizes if size < largest[-1]), *largest])
+        self._look_at(line)
+        line = [call for call in line if repr(call) in self.recorded]
+        if base is not self._small:
+            wanted = largest if calls.op.large else largest[:1]
+            self.huge += [call for call in line if calls.size(call, name) in wanted and call not in self.huge]
+        changes = {(self._kind(low), self._kind(high)): (low, high) for low, high in reversed(list(pairwise(line)))}
+        apart = [pair for (before, after), pair in reversed(changes.items()) if before != after]
+        for low, high in apart[:_MOST_EDGES] if base is self._small else apart[-1:]:
+            self._edges += self._edge(low, high, name)
+
+    def _edge(self, low: Workload, high: Workload, name: str) -> tuple[Workload, Workload]:
+        """The last call of one kind, and the first of another."""
+        calls, step = self._calls, self._steps[name]
+        is_first_try = True
+        while (steps := (calls.size(high, name) - calls.size(low, name)) // step) > 1:
+            # Most edges are at a power of two, and so right at `high`.
+            middle = calls.resized(
+                low, name, calls.size(low, name) + step * (steps - 1 if is_first_try else steps // 2)
+            )
+            is_first_try = False
+            if not self.smoked(middle):
+                break
+            low, high = (middle, high) if self._kind(middle) == self._kind(low) else (low, middle)
+        return low, high
+
+    def _ladder(self) -> list[int]:
+        dense = [
+            size for power in _POWERS if power <= _DENSE_UP_TO for size in (power - 1, power + _VECTOR, power * 3 // 2)
+        ]
+        return [*dense, *(size for power in _POWERS for size in (power, power + 1))]
+
+    @staticmethod
+    def _around(sizes: Iterable[int]) -> list[int]:
+        return [near for size in sizes for near in (size - 1, size, size + 1, 2 * size + 1)]
+
+    def _lines(self, base: Workload, sizes: Sequence[int]) -> list[Workload]:
+        return [
+            call
+            for name in self._steps
+            for call in self.near(base, name, [one for one in sizes if one <= _MOST_CHECKED])
+        ]
+
+    def _neighbours(self, calls: Iterable[Workload]) -> Iterator[Workload]:
+        for call in calls:
+            for name in self._calls.dimensions(call):
+                size = self._calls.size(call, name)
+                yield from self.near(call, name, [size - 1, size + 1])
+
+    def _switched(self) -> list[Workload]:
+        return [*self._calls.switched(self.usual), *self._calls.switched(self._small)]
+
+    def _mixed(self) -> Iterator[Workload]:
+        rng = random.Random(0)
+        switched = list(filter(self._calls.accepts, self._calls.switched(self._small))) or [self._small]
+        for number in range(_MIXED):
+            call = rng.choice(switched)
+            for name in self._steps:
+                pool = [
+                    size for size in self._ladder() if size <= max(_ROUND[1] + 1, self._calls.size(self.usual, name))
+                ]
+                size = _ROUND[number] if number < len(_ROUND) else rng.choice([*_LEAST[:-1], *pool])
+                call = next(iter(self.near(call, name, [size])), call)
+            yield call
+
+    def _kind(self, call: Workload) -> Kind:
+        return kind_of(self.recorded[repr(call)][1])
+
+    def _by_size(self) -> list[tuple[Workload, Smoked]]:
+        return sorted(self.recorded.values(), key=lambda pair: self._elements(pair[0]))
+
+    def _elements(self, call: Workload) -> tuple[bool, int, int]:
+        """An empty dimension tells least, so it comes last."""
+        sizes = [self._calls.size(call, name) for name in self._calls.dimensions(call)]
+        return 0 in sizes, self._calls.largest_tensor(call) or 0, sum(sizes)
+
+    def _worth(self, call: Workload) -> tuple[int, int, int]:
+        """The check to vary has the fewest dimensions of 1 or 0, and the fewest absent arguments."""
+        sizes = [self._calls.size(call, name) for name in self._calls.dimensions(call)]
+        return sum(size > 1 for size in sizes), -len(call.absent), -layouts.elements(self._calls.op, call)

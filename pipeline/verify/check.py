@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from pipeline.verify.launch import Launch
 from pipeline.verify.numpy_dtypes import Array
 from pipeline.verify.placement import Placement, contiguous, dtype_of, of_call, on_host
 from pipeline.verify.trial import Setting, Trial, reference_at
+
+T = TypeVar("T")
 
 # The first run had NaN, which max() and comparisons swallow. These are 0, and huge values of each sign in every type.
 _OTHER_BYTES = (0x00, 0x7B, 0xFB)
@@ -73,6 +75,11 @@ def prepare(trial: Trial) -> Inputs:
 
 def references_inputs(trial: Trial) -> Inputs:
     return reference_at(trial.op.reference).inputs
+
+
+def with_reads(function: Callable[..., T], trial: Trial, *args: object) -> tuple[T, Inputs]:
+    """The reference's compare() may read files of its own."""
+    return function(trial, *args), references_inputs(trial) if trial.checked else frozenset()
 
 
 class Seen(NamedTuple):

@@ -78,10 +78,16 @@ class DerivedChecks:
         self._unrun = self._fresh()
         self._sweep = Sweep(self._calls, self._declared, self._role.candidate.params, self._record)
         self._sweep.run()
+        # Values go first, since small sizes meet some of them by chance, and the size would then be blamed.
+        first_ways = self._one_for_each_way()
+        self._check_values(list(first_ways.values()))
         self._check_sizes()
         self._report_limits()
-        typical = self._one_for_each_way()
-        self._check_values(typical)
+        ways = self._one_for_each_way()
+        new = [one for way, one in ways.items() if way not in first_ways]
+        self._check_layouts(new)
+        self._check_values(new)
+        typical = list(ways.values())
         self._check_surroundings(typical)
         if self._is_emulated:
             self._smoke_runs()
@@ -112,6 +118,17 @@ class DerivedChecks:
                 if not number or left >= self._cost(one):
                     left -= self._check(replace(one.trial, change=change))
 
+    def _check_layouts(self, typical: Sequence[Passed]) -> None:
+        """Of kernels that no declared check launches."""
+        known = {launch.kernel for one in self.passed if one.trial.is_declared for launch in one.seen.launched}
+        left = self._budget
+        for one in typical:
+            kernels = {launch.kernel for launch in one.seen.launched}
+            for layout in layouts.odd(self._op, one.trial.workload) if kernels - known else ():
+                if left >= self._cost(one):
+                    left -= self._check(replace(one.trial, layout=layout))
+            known |= kernels
+
     def _check_surroundings(self, typical: Sequence[Passed]) -> None:
         # A GPU's worker sees no other.
         settings = [Setting.GRAPH, Setting.SECOND_DEVICE] if self._is_emulated else [Setting.GRAPH]
@@ -119,15 +136,20 @@ class DerivedChecks:
             for setting in settings:
                 self._check(replace(one.trial, setting=setting))
         # What host code keeps from its first call, or from its last, may suit neither a larger one nor a smaller.
-        ordinary = [one for one in self.passed if one.trial == self._at(one.trial.workload)]
-        by_size = sorted((one.trial for one in ordinary), key=lambda trial: layouts.elements(self._op, trial.workload))
+        by_size = sorted(
+            (one.trial for one in self._ordinary()), key=lambda trial: layouts.elements(self._op, trial.workload)
+        )
         declared = [self._at(call) for call in reversed(self._declared)]
         for order in ([by_size[0], *declared, by_size[-1]], [by_size[-1], by_size[0]]):
             entry = self._fresh()
             for trial in order:
                 self._check(trial, entry)
 
-    def _one_for_each_way(self) -> list[Passed]:
+    def _ordinary(self) -> list[Passed]:
+        trials = ((one, one.trial) for one in self.passed)
+        return [one for one, trial in trials if not (trial.change or trial.layout.is_derived or trial.setting.value)]
+
+    def _one_for_each_way(self) -> dict[object, Passed]:
         """For each set of kernels and of absent arguments, a cheap check with few dimensions of 1."""
 
         def preference(one: Passed) -> tuple[bool, bool, bool, int]:
@@ -137,10 +159,10 @@ class DerivedChecks:
             return min(sizes, default=2) < 2, is_dear, not one.trial.is_declared, self._cost(one)
 
         found: dict[object, Passed] = {}
-        for one in sorted(self.passed, key=preference):
+        for one in sorted(self._ordinary(), key=preference):
             kernels = frozenset((launch.kernel, launch.needs_opt_in) for launch in one.seen.launched)
             found.setdefault((kernels, one.trial.workload.absent), one)
-        return list(found.values())
+        return found
 
     def _check(self, trial: Trial, entry: Entry | None = None) -> int:
         """Returns its cost."""
@@ -179,7 +201,7 @@ class DerivedChecks:
         elif trial.setting != Setting.PLAIN:
             if self._role.is_last_resort(call) or not is_loud:
                 raise failure.saying(f"{failure.cause}\n  {_SETTING_CURES[trial.setting]}")
-        elif failure.kind == Found.TIMEOUT:
+        elif failure.kind == Found.TIMEOUT or trial.layout.is_derived:
             raise failure
         elif is_loud and (not self._role.is_last_resort(call) or self._is_refused_by_itself(call)):
             if self._role.is_last_resort(call) and not self._is_emulated:  # or else the sweep knows more

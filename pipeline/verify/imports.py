@@ -205,6 +205,10 @@ def _top(name: str) -> str:
 
 
 def _below(tops: Collection[str], modules: Modules) -> Modules:
+    found = {name: modules[name] for name in tops if name in modules}
+    # This runs around every call of a reference, and with PyTorch there are thousands of modules.
+    if not any(getattr_static(module, "__path__", None) is not None for module in found.values()):
+        return found
     return {name: module for name, module in modules.copy().items() if _top(name) in tops}
 
 

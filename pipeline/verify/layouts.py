@@ -23,6 +23,7 @@ HUGE = (LARGE * 7 // 4, LARGE * 13 // 5)
 
 class Quirk(Enum):
     NONE = "none"  # rows may still be padded, as far as any vector allows
+    TIGHT = "tight"  # no tensor has padded rows, so there is nothing after the last for an overrun to land in
     OFFSET = "offset"  # the tensor starts one element into its memory, or as little as `aligned` allows
     ODD_STRIDE = "odd stride"
     GAPS = "gaps"  # no stride is a multiple of the next, so that dimensions can't be collapsed
@@ -46,7 +47,7 @@ class Layout(Struct, frozen=True):
         parts = [f"...{name} as the dimensions {list(factors)}" for name, factors in self.leading.items()]
         parts += [f"{name} as the same view as {owner}" for name, owner in self.same.items()]
         if self.quirk != Quirk.NONE:
-            parts.append(f"{self.tensor} {_DESCRIPTIONS[self.quirk]}")
+            parts.append(f"{self.tensor} {_DESCRIPTIONS[self.quirk]}".lstrip())
         return " and ".join(parts)
 
     def is_shared(self, tensor: str) -> bool:
@@ -61,6 +62,8 @@ class Layout(Struct, frozen=True):
 
     def cures(self, op: Op) -> str:
         tensor = shapes.declared_name(self.tensor)
+        if self.quirk == Quirk.TIGHT:
+            return "Most callers bring this layout"
         if self.same:
             rule = "take the pair out of `may_alias` in op.toml"
         elif self.quirk in (Quirk.OFFSET, Quirk.ODD_STRIDE):
@@ -77,6 +80,7 @@ class Layout(Struct, frozen=True):
 DECLARED = Layout()
 
 _DESCRIPTIONS = {
+    Quirk.TIGHT: "no gaps between rows",
     Quirk.OFFSET: "as a view at an odd offset",
     Quirk.ODD_STRIDE: "with an odd row stride",
     Quirk.GAPS: "with leading strides that don't collapse",
@@ -100,12 +104,24 @@ def checks(op: Op, variant: Variant) -> list[Check]:
     found = [Check(workload, layout) for workload in sources for layout in _with_any_strides(op, workload)]
     found += [Check(workload, layout) for workload in sources for layout in _misaligned(op, workload)]
     found += [Check(workload, layout) for workload in sources for layout in _with_gaps(op, workload, {})]
+    found += [Check(workload, Layout(Quirk.TIGHT)) for workload in sources if _has_padded_rows(op, workload)]
     for name in _flattened_names(op):
         if name in op.per_element:
             found += _regrouped_elements(op, sources, name)
         else:
             found += _regrouped(op, variant, sources, name)
     return found + aliased(op, variant)
+
+
+def odd(op: Op, workload: Workload) -> list[Layout]:
+    """For a call that is not among the checks."""
+    return [*_with_any_strides(op, workload), *_misaligned(op, workload), *_with_gaps(op, workload, {})]
+
+
+def _has_padded_rows(op: Op, workload: Workload) -> bool:
+    return any(
+        op.is_strided(name) and len(op.shape(name, workload)) > 1 for name in representative_tensors(op, workload)
+    )
 
 
 def aliased(op: Op, variant: Variant) -> list[Check]:

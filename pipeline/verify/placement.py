@@ -65,7 +65,8 @@ def of_check(trial: Trial, name: str) -> Placement:
         backwards = _with_row_stride(shape[::-1], shape[0] + _PADDING)
         return backwards._replace(shape=shape, strides=backwards.strides[::-1])
     # Gaps between the rows catch a kernel that ignores the strides it has promised to follow.
-    if trial.op.is_strided(name) and _has_rows(shape) and not layout.is_shared(name):
+    is_padded = layout.quirk != Quirk.TIGHT and (trial.is_declared or layout.is_derived)
+    if is_padded and trial.op.is_strided(name) and _has_rows(shape) and not layout.is_shared(name):
         padding = _rounded_up(_PADDING, step)
         row_stride = _rounded_up(shape[-1], step) + padding
         placement = _with_row_stride(shape, row_stride, padding if quirk == Quirk.GAPS else 0)

@@ -64,12 +64,12 @@ class TrialWorker:
         It `goes_on` after a fault for a caller who knows that the device does, and leaves that library alone.
         """
         try:
-            result = self.process.call(function, what, *args, timeout=self.op.tuning.timeout)
+            result, read = self.process.call(check.with_reads, function, what, *args, timeout=self.op.tuning.timeout)
         except Failure as failure:
             if failure.sticky and not goes_on:
                 self.process.stop()
-            else:
-                self._note_reads(what)
+            elif what.checked:
+                self._read.add(self.process.call(check.references_inputs, what, timeout=jobs.current().timeout))
             cause = f"{what.context}, {failure.cause}{printed_before(failure)}"
             raise type(failure)(failure.kind, cause, lacks_lines=failure.lacks_lines) from None
         except WorkerDied as error:
@@ -78,10 +78,5 @@ class TrialWorker:
             raise Failure(Found.TIMEOUT, f"{what.context}, {error}") from None
         except MemoryError as error:
             raise what.too_large(error) from None
-        self._note_reads(what)
+        self._read.add(read)
         return result
-
-    def _note_reads(self, what: Trial) -> None:
-        """The reference's compare() may have read files of its own."""
-        if what.checked:
-            self._read.add(self.process.call(check.references_inputs, what, timeout=jobs.current().timeout))

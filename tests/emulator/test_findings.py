@@ -7,12 +7,12 @@ from tests.support.programs import PROGRAMS, SM_90A
 ERRORS = {
     "copy_not_waited_for": "missing wait: thread (0, 0, 0) reads 4 bytes at offset 128 of shared 'tile'",
     "copy_of_another_thread": "race: thread (32, 0, 0) reads 4 bytes at offset 0 of shared 'tile'",
-    "bulk_load_not_waited_for": "which an asynchronous copy at",
+    "bulk_load_not_waited_for": "which an asynchronous copy still owns",
     "source_of_store_overwritten": "missing wait: thread (0, 0, 0) writes 4 bytes at offset 4 of shared 'tile'",
     "too_many_bytes_expected": "deadlock: thread (0, 0, 0) waits for the mbarrier at offset 0 of shared 'full' "
     "(phase 0 lacks 0 of 1 arrivals and 256 bytes)",
     "mbarrier_used_before_barrier": "race: thread (32, 0, 0) reads 8 bytes at offset 0 of shared 'full'",
-    "operand_of_wgmma_overwritten": "which a wgmma at",
+    "operand_of_wgmma_overwritten": "which a wgmma still owns",
     "accumulator_not_waited_for": "uses an accumulator",
     "volatile_as_barrier": "which thread (1, 0, 0) wrote",
     "fence_for_one_block": "which thread (0, 0, 0) of another block wrote",
@@ -68,3 +68,23 @@ def test_what_a_gpu_may_forgive_is_a_hazard(program, name):
 
 def test_a_cluster_must_divide_the_grid(program):
     assert "error 912" in program.run("cluster_does_not_divide_grid")
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "other"),
+    [
+        ("copy_not_waited_for", "thread (0, 0, 0) reads it", "the copy starts"),
+        ("accumulator_not_waited_for", "uses it", "the wgmma starts"),
+        ("fence_for_one_block", "thread (0, 0, 0) reads it", "thread (0, 0, 0) of another block wrote it"),
+    ],
+)
+def test_each_end_has_a_line_after_the_cause(program, name, own, other):
+    cause, own_end, other_end = program.run(name).output.splitlines()[-3:]
+    assert "bugs.cu" not in cause
+    assert f"{own} at " in own_end
+    assert own_end.endswith(place_of(name))
+    assert other_end.startswith(f"  {other} at ")
+
+
+def test_a_name_that_is_too_long_to_demangle_is_still_short(program):
+    assert "kernel 'deeply_templated', block" in program.run("long_name")

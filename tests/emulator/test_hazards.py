@@ -50,6 +50,17 @@ __shared__ volatile float tile[64];
   }"""
 
 
+# A library that the project has a copy of. Both ends of a race go through all its helpers.
+LIBRARY = "__device__ __forceinline__ void move0(const float* from, float* to) { *to = *from; }\n" + "".join(
+    f"__device__ __forceinline__ void move{n + 1}(const float* from, float* to) {{ move{n}(from, to); }}\n"
+    for n in range(12)
+)
+THROUGH_LIBRARY = """\
+__shared__ float tile[64];
+  move12(x + threadIdx.x, tile + threadIdx.x);
+  move12(tile + 63 - threadIdx.x, out + threadIdx.x);"""
+
+
 @pytest.fixture(scope="module")
 def project(new_project):
     tune = "params = { MODE = [0, 1, 2, 3, 4] }\ntolerate = ['wrong', 'crash']"
@@ -79,7 +90,7 @@ def test_without_strict_only_the_hazard_is_excused(lenient):
 
 def test_a_shuffle_as_a_barrier_is_then_a_warning(lenient):
     assert "only a shuffle or a vote" in warning(lenient, 1)
-    assert "at kernels/risky/k.cu:11" in warning(lenient, 1)
+    assert "reads it at kernels/risky/k.cu:11" in lenient
     assert warning(lenient, 1).endswith("[shuffle-as-barrier]")
 
 
@@ -115,3 +126,11 @@ def test_going_around_a_barrier_is_not_an_early_return(new_project):
     project = new_project().op("around", kernel_file("around", AROUND_BARRIER))
     error = project.fails("tune").error("tune:around")
     assert "waits in __syncthreads at kernels/around/k.cu:8, but thread (36, 0, 0) skipped it" in error
+
+
+def test_a_librarys_frames_are_folded(new_project):
+    project = new_project().op("deep", kernel_file("deep", THROUGH_LIBRARY, '#include "move.cuh"'))
+    project.write("third_party/move.cuh", LIBRARY)
+    error = project.library("include_dirs = ['../third_party']").fails("tune").error("tune:deep")
+    assert "read it at third_party/move.cuh:1, ..., called from kernels/deep/k.cu:7\n" in error
+    assert "writes it at third_party/move.cuh:1, ..., called from kernels/deep/k.cu:6\n" in error

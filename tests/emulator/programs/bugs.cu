@@ -3,6 +3,8 @@
 #include <cooperative_groups.h>
 #include <cuda_pipeline_primitives.h>
 
+#include <utility>
+
 #include "cases.h"
 #include "hopper.h"
 
@@ -221,5 +223,17 @@ __global__ void read_one(const int* in, int* out) {
 
 CASE(host_pointer) {
   read_one<<<1, 1>>>(counting(4).data(), OnDevice<int>(1));
+  return true;
+}
+
+namespace library {
+template <class>
+__global__ void deeply_templated() {
+  __trap();
+}
+}  // namespace library
+
+CASE(long_name) {
+  library::deeply_templated<std::make_index_sequence<400>><<<1, 1>>>();
   return true;
 }

@@ -3,14 +3,28 @@
 #include <cxxabi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 namespace kp::emulator {
 namespace {
 
+// The demangler gives up on the longest names, such as CUTLASS's. They start with each scope's length and name.
+std::string innermost_scope(const char* mangled) {
+  std::string name = mangled;
+  const char* next = mangled + strspn(mangled, "_ZNL");
+  char* start;
+  while (size_t length = strtoul(next, &start, 10)) {
+    name.assign(start, strnlen(start, length));
+    next = start + name.size();
+  }
+  return name;
+}
+
 std::string demangled(const std::string& name) {
   // The demangler would take a C name such as "f" for a type.
-  char* text = starts_with(name, "_Z") ? abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr) : nullptr;
-  std::string result = text ? text : name;
+  if (!starts_with(name, "_Z")) return name;
+  char* text = abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr);
+  std::string result = text ? text : innermost_scope(name.c_str());
   free(text);
   return result;
 }

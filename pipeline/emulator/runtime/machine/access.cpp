@@ -192,8 +192,9 @@ void Access::check_owner(int lane, Span span, Effect effect) {
     bool meets_reader = owner.readers && effect != Effect::read;
     if (!meets_writer && !meets_reader) continue;
     bool is_product = warp_.program.annotations[owner.pc].opcode == "wgmma";
-    fault(Error::missing_wait, "missing wait: %s, which %s%s still owns", describe(lane, span, effect).c_str(),
-          is_product ? "a wgmma" : "an asynchronous copy", warp_.program.location(owner.pc).c_str());
+    fault(Error::missing_wait, "missing wait: %s, which %s still owns%s%s", summarize(lane, span, effect).c_str(),
+          is_product ? "a wgmma" : "an asynchronous copy", own_end(lane, effect).c_str(),
+          end_line(is_product ? "the wgmma starts" : "the copy starts", warp_.program.location(owner.pc)).c_str());
   }
 }
 

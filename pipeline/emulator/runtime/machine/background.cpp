@@ -109,8 +109,10 @@ void check_accumulators(Warp& warp, Lanes lanes) {
   // Compilers copy accumulators freely, and ptxas takes those copies out again.
   if (annotation.opcode != "mov" && latest > background.finished_products) {
     int lane = first_of(lanes);
-    fault(Error::missing_wait, "missing wait: %s uses an accumulator%s, which a wgmma still owns",
-          warp.thread(lane).c_str(), warp.location(lane).c_str());
+    Pc started = warp.block.warpgroups[warp.index / warps_per_group].products[latest - 1].pc;
+    fault(Error::missing_wait, "missing wait: %s uses an accumulator, which a wgmma still owns%s%s",
+          warp.thread(lane).c_str(), end_line(warp.thread(lane) + " uses it", warp.location(lane)).c_str(),
+          end_line("the wgmma starts", warp.program.location(started)).c_str());
   }
   for (size_t index = 0; index < annotation.written; ++index) background.owners[annotation.registers[index]] = latest;
 }

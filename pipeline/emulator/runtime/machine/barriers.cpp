@@ -6,9 +6,9 @@
 namespace kp::emulator {
 namespace {
 
-std::string waiting_text(const Arrival& arrival) {
+std::string waiting_text(const Arrival& arrival, Folding folding = Folding::folded) {
   int lane = first_of(arrival.lanes);
-  return arrival.warp->thread(lane) + " waits in __syncthreads" + arrival.warp->location(lane, arrival.pc);
+  return arrival.warp->thread(lane) + " waits in __syncthreads" + arrival.warp->location(lane, arrival.pc, folding);
 }
 
 }  // namespace
@@ -53,8 +53,9 @@ void Barrier::look_for_skippers(Block& block) const {
       bool skipped = block.launch.lies_past_barrier(warp->last_store[lane], first.pc);
       Hazard hazard = skipped ? Hazard::skipped_barrier : Hazard::early_exit;
       if (findings.has(hazard)) continue;
-      warp->notice(hazard, format("divergent barrier: %s, but %s skipped it", waiting_text(first).c_str(),
-                                  warp->thread(lane).c_str()));
+      // The tuner looks for a `return` in every file that this names.
+      warp->notice(hazard, format("divergent barrier: %s, but %s skipped it",
+                                  waiting_text(first, Folding::whole).c_str(), warp->thread(lane).c_str()));
     }
   }
 }

@@ -114,12 +114,13 @@ class Check {
 
   std::string describe(const Epoch& earlier, Effect earlier_effect, bool only_met) const {
     bool is_own_block = earlier.block == own_.block;
-    std::string text = "race: " + access_.describe(own_.lane, span_, effect_) + ", which " + author_of(earlier);
-    if (!is_own_block) text += " of another block";
-    text += earlier_effect == Effect::read ? " read" : " wrote";
-    text += warp_.program.location(earlier.pc);
-    if (only_met) return text + " with only a shuffle or a vote between them, which orders no memory. Add __syncwarp()";
-    return is_own_block ? text + " with no barrier between them" : text;
+    std::string author = author_of(earlier) + (is_own_block ? "" : " of another block");
+    const char* remark = is_own_block ? " with no barrier between them" : "";
+    if (only_met) remark = " with only a shuffle or a vote between them, which orders no memory. Add __syncwarp()";
+    const char* did = past_tense(earlier_effect);
+    return format("race: %s, which %s %s%s%s%s", access_.summarize(own_.lane, span_, effect_).c_str(), author.c_str(),
+                  did, remark, access_.own_end(own_.lane, effect_).c_str(),
+                  end_line(format("%s %s it", author.c_str(), did), warp_.program.location(earlier.pc)).c_str());
   }
 
   const Access& access_;

@@ -1,7 +1,5 @@
 #include "warp.h"
 
-#include <string.h>
-
 #include <algorithm>
 
 #include "launch.h"
@@ -250,16 +248,14 @@ void Warp::hold_meeting(Lanes lanes) {
 
 std::string Warp::thread(int lane) const { return launch.thread_name(index * warp_size + lane); }
 
-std::string Warp::location(int lane, Pc at) const {
-  std::string text = program.location(at);
+std::string Warp::location(int lane, Pc at, Folding folding) const {
+  CallChain chain;
+  chain.add(program.annotations[at].location);
   const std::vector<Frame>& frames = stacks[lane].frames;
   for (size_t depth = frames.size(); depth > 1; --depth) {
-    std::string call = program.location(frames[depth - 1].return_to - 1);
-    if (starts_with(text, " at /")) text.clear();  // a library's line
-    if (!text.empty() && !call.empty()) call.replace(0, strlen(" at"), ", called from");
-    text += call;
+    chain.add(program.annotations[frames[depth - 1].return_to - 1].location);
   }
-  return text;
+  return chain.text(folding);
 }
 
 std::string Warp::doing(int lane) const {

@@ -46,7 +46,7 @@ class Warp {
   // For messages.
   std::string thread(int lane) const;
   std::string location(int lane) const { return location(lane, pc); }
-  std::string location(int lane, Pc at) const;
+  std::string location(int lane, Pc at, Folding folding = Folding::folded) const;
   std::string doing(int lane) const;  // for a lane that waits or spins
   void notice(Hazard hazard, const std::string& message) const;
 

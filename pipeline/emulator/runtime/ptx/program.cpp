@@ -56,8 +56,6 @@ void read_with_callees(Program& program, const Function& function, std::vector<B
   bodies.push_back(std::move(body));
 }
 
-bool is_projects_own(const SourceLocation& location) { return !starts_with(location.file, "/") && location.line > 0; }
-
 }  // namespace
 
 Register Program::constant(uint64_t value) {
@@ -91,15 +89,9 @@ bool Program::leads_to(Pc from, Pc to) const {
 }
 
 std::string Program::location(Pc pc) const {
-  std::string text;
-  for (const SourceLocation* location = annotations[pc].location; location; location = location->caller) {
-    // A library's lines are left out, unless there are no others.
-    bool is_last_chance = text.empty() && !location->caller && location->line > 0;
-    if (!is_projects_own(*location) && !is_last_chance) continue;
-    text += format("%s %s:%lu", text.empty() ? " at" : ", called from", std::string(location->file).c_str(),
-                   location->line);
-  }
-  return text;
+  CallChain chain;
+  chain.add(annotations[pc].location);
+  return chain.text();
 }
 
 const Program& program_of(Function& kernel) {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "call_chain.h"
 #include "module.h"
 
 namespace kp::emulator {
@@ -55,13 +56,6 @@ struct Instruction {
   Meeting meeting = Meeting::none;
   Register members = all_ones_register;
   Register offered = zero_register;  // to the others at the meeting
-};
-
-// A line of source, and the one that it was inlined into.
-struct SourceLocation {
-  std::string_view file;
-  uint64_t line;
-  const SourceLocation* caller;
 };
 
 // What only checks and messages need to know of an instruction.

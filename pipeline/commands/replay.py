@@ -4,7 +4,6 @@ import pickle
 import stat
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from pipeline.compile.candidates import Candidates
@@ -22,9 +21,8 @@ from pipeline.steps.build_context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.system.workers import Worker, WorkerDied, WorkerTimeout
 from pipeline.tune import tuning_file
-from pipeline.verify import diagnosis, replay
+from pipeline.verify import candidate_run, diagnosis, replay
 from pipeline.verify.builds import Builds, Entry, with_flags
-from pipeline.verify.candidate_run import CandidateRun, Duties
 from pipeline.verify.replay import Plan
 from pipeline.verify.trial_worker import TrialWorker
 
@@ -111,21 +109,16 @@ def _plan(op: Op, candidate: Candidate, device: Device, target: Target, entry: E
     """Which checks are derived depends on how the candidate behaves, so they are run here to find out."""
     variant = candidate.variant
     rule = space.size_rule(op, candidate, target.sm)
-    defaults = Defaults(op).of(variant, target.sm)
-    is_winner = candidate not in space.candidates_of(defaults) or bool(tuning_file.paths(op))
-    run = CandidateRun(op, device, candidate, entry, Duties(rule, defaults, ships=True, is_winner=is_winner))
-    worker = TrialWorker(_worker(device), op, variant, target, layout.harness(device.backend), read=set())
-    try:
-        with suppress(PipelineError):  # the program will meet it again
-            run.check(worker)
-    finally:
-        worker.process.stop()
+    is_winner = candidate != Defaults(op).of(variant, target.sm)[0].candidate or bool(tuning_file.paths(op))
+    with _worker(device) as process:
+        worker = TrialWorker(process, op, variant, target.sm, layout.harness(device.backend), read=set())
+        trials = candidate_run.trials_of(worker, device, candidate, entry, is_winner)
     declared = map(worker.checked, op.calling(op.checks, variant, rule))
     # The emulator can only smoke-run these. At full size, the reference may need minutes for one.
     timed = map(
         worker.checked if device.has_clock else worker.unchecked, op.calling(op.tuning.workloads, variant, rule)
     )
-    return Plan(entry, [*run.trials, *(check for check in declared if check not in run.trials)], list(timed))
+    return Plan(entry, [*trials, *(check for check in declared if check not in trials)], list(timed))
 
 
 def _worker(device: Device) -> Worker:
@@ -143,11 +136,9 @@ def _write_program(folder: Path) -> Path:
 
 def _first_run(op: Op, folder: Path, device: Device) -> str:
     """It leaves the arrays. A worker does it, since it may crash or hang."""
-    worker = _worker(device)
     timeout = min(jobs.current().timeout, op.tuning.timeout * (len(op.checks) + 1))
     try:
-        return worker.call(replay.transcript, folder, timeout=timeout)
+        with _worker(device) as worker:
+            return worker.call(replay.transcript, folder, timeout=timeout)
     except (WorkerDied, WorkerTimeout) as error:
         return str(error)
-    finally:
-        worker.stop()

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jinja2
 
 from pipeline.compile import objects
+from pipeline.compile.builder import Builder
+from pipeline.compile.objects import Shipped
 from pipeline.console import trace
 from pipeline.device.device import Counts, LaunchCounts
 from pipeline.engine.graph import Graph
@@ -25,8 +27,9 @@ from pipeline.steps.build_context import BuildContext
 from pipeline.system import files, jobs
 from pipeline.tune import t4, tuning_file
 from pipeline.unity import kernel_names
-from pipeline.verify import counts
-from pipeline.verify.counts import Profiles
+from pipeline.verify import counts, coverage
+
+T = TypeVar("T")
 
 _WORST_LINES = 3
 _SECTOR_BYTES = 32
@@ -196,7 +199,8 @@ def write(context: BuildContext, graph: Graph, records: Records) -> str:
         kernels=_kernels(library, graph, records),
         searches={op: found for op, found in searches.items() if found},
         recorded={op.name: rows for op in library.ops if (rows := list(recorded(op)))},
-        profiles=_profiles(context),
+        profiles=_for_each_op(context, counts.profile_all),
+        listings=_for_each_op(context, _listings),
         worst_lines=worst_lines,
         label=label,
     )
@@ -204,14 +208,27 @@ def write(context: BuildContext, graph: Graph, records: Records) -> str:
     return f"wrote {layout.REPORT}"
 
 
-def _profiles(context: BuildContext) -> dict[str, Profiles]:
-    """Of the ops that have been built."""
+def _for_each_op(context: BuildContext, run: Callable[[Builder, Op, list[Shipped], Path], T]) -> dict[str, T]:
+    """Of those that have been built. What `run`s uses the emulator."""
     ops = [op for op in context.library.ops if layout.shipped(op.name).exists()]
     if ops:
         counts.prepare(context.builder)
     with context.scratch.folder() as folder:
-        found = jobs.parallel(lambda op: counts.profile_all(context.builder, op, objects.shipped(op), folder), ops)
-    return {op.name: profiles for op, profiles in zip(ops, found, strict=True)}
+        found = jobs.parallel(lambda op: run(context.builder, op, objects.shipped(op), folder), ops)
+    return {op.name: result for op, result in zip(ops, found, strict=True)}
+
+
+class _Listing(NamedTuple):
+    path: str
+    lines: list[str]
+    unreached: set[int]
+
+
+def _listings(builder: Builder, op: Op, shipped: list[Shipped], folder: Path) -> list[_Listing]:
+    """The op's own files, and any other that has lines which were never run."""
+    found = coverage.unreached(builder, op, shipped, folder)
+    shown = [path for path, lines in found.items() if (lines or Path(path).is_relative_to(op.folder))]
+    return [_Listing(path, files.read_source(path).split("\n"), found[path]) for path in shown if Path(path).is_file()]
 
 
 def _kernels(library: Library, graph: Graph, records: Records) -> dict[str, list[_KernelRow]]:

@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pipeline.errors import PipelineError, Stopped, clip, ending
 from pipeline.system import events, jobs
@@ -115,6 +115,12 @@ class Worker:
         self._group = None
         self.loaded.clear()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
     def _start(self) -> None:
         # Not below this thread's group, which the worker outlives.
         group = Group(jobs.current().group)
@@ -160,6 +166,13 @@ class Worker:
         start = max(os.fstat(log).st_size - _LOG_TAIL, 0)
         tail = os.pread(log, _LOG_TAIL, start).decode(errors="replace")
         return f"; it printed:\n{tail.rstrip()}" if tail.strip() else ""
+
+
+class ThisProcess(Worker):
+    """For code that drives a worker, when it runs within one."""
+
+    def call(self, function: Callable[..., T], *args: object, timeout: float = math.inf) -> T:
+        return function(*args)
 
 
 class Pool:

@@ -5,19 +5,47 @@ import math
 import random
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
+
+from msgspec import Struct
 
 from pipeline.errors import PipelineError
 from pipeline.model import sizes, workloads
 from pipeline.model.argument import Argument, Kind, Value
-from pipeline.model.op import Op, Variant, Workload
+from pipeline.model.op import Candidate, Op, Variant, Workload
 from pipeline.model.shapes import ANY
+from pipeline.model.size_rules import SizeRule
+from pipeline.model.space import Default
 
 _LONGEST_LIST = 257  # of tensors
 _MOST_COMBINATIONS = 32  # of switches
 _FIRST_VALUES: dict[Kind, Value] = {Kind.INT: 2, Kind.FLOAT: 0.5, Kind.BOOL: True}  # for one that no check has
 _USUAL_SIZE = 3
+
+
+class Role(Struct, frozen=True):
+    """What a candidate that ships is to the library."""
+
+    op: Op
+    candidate: Candidate
+    rule: SizeRule  # its restrictions
+    defaults: Sequence[Default]  # of its variant
+    may_win: bool
+
+    def is_default_for(self, call: Workload) -> bool:
+        """Then no other candidate takes over if it can't launch."""
+        return self._default_for(call) == self.candidate
+
+    def serves(self, call: Workload) -> bool:
+        """A winner may get any call that its restrictions allow: which are nearest to it changes with each tuning."""
+        if not self.may_win:
+            return self.is_default_for(call)
+        return self.rule.allows(self.op.values(call)) and self._default_for(call) is not None
+
+    def _default_for(self, call: Workload) -> Candidate | None:
+        values = self.op.values(call)
+        return next((default.candidate for default in self.defaults if default.rule.allows(values)), None)
 
 
 class Calls:

@@ -1,24 +1,26 @@
 """All that one candidate has to go through: its checks, and then each timed workload."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from pipeline.device.device import Device
 from pipeline.device.outcome import Declined, Failure, Outcome, OutOfMemory, Timing
+from pipeline.errors import PipelineError
 from pipeline.model import space
 from pipeline.model.findings import Finding, Found
 from pipeline.model.op import Candidate, Op, Workload
 from pipeline.model.size_rules import SizeRule
 from pipeline.model.space import Default
 from pipeline.system.workers import WorkerDied, WorkerTimeout
-from pipeline.verify import counts, layouts, smoke, timing
+from pipeline.verify import counts, derived, layouts, smoke, timing
 from pipeline.verify.baseline import Baseline
 from pipeline.verify.builds import Entry
+from pipeline.verify.calls import Role
 from pipeline.verify.check import Seen, run_check
-from pipeline.verify.derived import DerivedChecks, Passed, Role
+from pipeline.verify.derived import Passed
 from pipeline.verify.trial import Trial
 from pipeline.verify.trial_worker import TrialWorker
 
@@ -49,6 +51,7 @@ class CandidateRun:
         self._duties = duties
         self._is_default = candidate in space.candidates_of(duties.defaults)
         self._may_decline = duties.ships and not self._is_default  # the library then gives the call to the default
+        self._role = Role(op, candidate, duties.rule, duties.defaults, may_win=duties.is_winner or duties.is_final)
         self._declared = self._allowed(op.checks)
         self._findings: dict[Found, Finding] = {}  # the first of each kind
         self._launched: set[str] = set()
@@ -117,16 +120,6 @@ class CandidateRun:
     def _default_for(self, workload: Workload) -> Candidate:
         return space.default_serving(self._op, self._duties.defaults, workload)
 
-    def _is_default_for(self, workload: Workload) -> bool:
-        values = self._op.values(workload)
-        serving = next((default for default in self._duties.defaults if default.rule.allows(values)), None)
-        return serving is not None and serving.candidate == self.candidate
-
-    def _may_win(self, workload: Workload) -> bool:
-        """Wherever its restrictions allow: which calls are nearest to its own changes with every tuning file."""
-        values = self._op.values(workload)
-        return self._allows(workload) and any(default.rule.allows(values) for default in self._duties.defaults)
-
     def _check(self, worker: TrialWorker, check: Trial) -> Seen:
         self.trials.append(check)
         seen = worker.call(run_check, check, self._entry)
@@ -155,13 +148,13 @@ class CandidateRun:
                 self._check(worker, check)
 
     def _check_derived(self, worker: TrialWorker, declared: Sequence[Passed]) -> None:
-        may_win = self._duties.is_winner or self._duties.is_final
-        role = Role(self.candidate, self._may_win if may_win else self._is_default_for, self._is_default_for)
-        checks = DerivedChecks(worker, self._entry, role, not self._device.has_clock, self.trials)
-        checks.run(declared)
-        self._launched.update(launch.kernel for one in checks.passed for launch in one.seen.launched)
-        self._unlaunched = checks.unlaunched()
-        for finding in checks.findings:
+        found = derived.run(worker, self._entry, self._role, declared, is_emulated=not self._device.has_clock)
+        self.trials += found.trials
+        if found.failure:
+            raise found.failure
+        self._launched |= found.launched
+        self._unlaunched = found.unlaunched
+        for finding in found.findings:
             self._note(finding.kind, finding.message)
 
     def _smoke_runs(self, worker: TrialWorker) -> None:
@@ -177,7 +170,9 @@ class CandidateRun:
             if not failure:
                 continue
             # A later launch may have failed for lack of the blocks that were skipped.
-            is_certain = self._is_default_for(workload) if failure.status == "refused" else len(smoked.launched) <= 1
+            is_certain = (
+                self._role.is_default_for(workload) if failure.status == "refused" else len(smoked.launched) <= 1
+            )
             if is_certain:
                 raise failure.saying(f"with the timed workload {workload}, {failure.cause}")
 
@@ -207,3 +202,13 @@ class CandidateRun:
         baseline = self._duties.baselines.get(self._default_for(workload))
         may_give_up = not (self._duties.is_final or self._is_default)
         return worker.call(timing.measure, worker.unchecked(workload), self._entry, baseline, may_give_up)
+
+
+def trials_of(worker: TrialWorker, device: Device, candidate: Candidate, entry: Entry, is_winner: bool) -> list[Trial]:
+    """Those that it gets if it ships, as far as the first that it fails. Which are derived depends on what it does."""
+    op = worker.op
+    rule, defaults = space.size_rule(op, candidate, worker.sm), space.Defaults(op).of(candidate.variant, worker.sm)
+    run = CandidateRun(op, device, candidate, entry, Duties(rule, defaults, ships=True, is_winner=is_winner))
+    with suppress(PipelineError):
+        run.check(worker)
+    return run.trials

@@ -2,7 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from pipeline.compile.builder import Builder
 from pipeline.compile.candidates import Candidates
 from pipeline.compile.objects import Shipped
-from pipeline.device import device, discovery, linker
+from pipeline.device import device, discovery, harness, linker
 from pipeline.device.device import Counts, LaunchCounts
 from pipeline.device.outcome import Failure
 from pipeline.emulator import build as emulator
@@ -35,20 +36,33 @@ _SEPARATOR = "\x1f"  # as in counts.cpp
 
 def count(trial: Trial, entry: Entry) -> list[LaunchCounts]:
     """For each launch that the call makes, in order. It names lines only if the candidate was built with them."""
-    arguments = Launch(trial, trial.case().arguments)
-    arguments.upload(launch.memories(trial))
-    arguments.harness.start_counting()
-    arguments.run(entry)
     kernels: dict[str, str] = {}
     found: defaultdict[str, defaultdict[str, list[Counts]]] = defaultdict(lambda: defaultdict(list))
-    for text in arguments.harness.counted():
-        number, kernel, numbers, *places = text.split(_SEPARATOR)
+    for number, kernel, numbers, *places in _counted(trial, entry):
         kernels[number] = kernel
         found[number][_users_line(places, trial.op.folder)].append(Counts(*map(int, numbers.split())))
     return [
         LaunchCounts(kernels[number], {line: device.total(parts) for line, parts in lines.items()})
         for number, lines in found.items()
     ]
+
+
+def reached(trials: Iterable[Trial], entry: Entry) -> tuple[set[str], set[str]]:
+    """Each "file:line" of the user's that these calls run, and all that the library has device code for."""
+    places: set[str] = set()
+    for trial in trials:
+        with suppress(Failure, PipelineError):  # it was declined, or the project has been edited since it was built
+            places.update(place for _, _, _, *inlined in _counted(trial, entry) for place in inlined)
+    with_code = harness.load(str(layout.COUNTING_HARNESS)).lines(launch.function_at(entry))
+    return set(_users(places)), set(_users(with_code))
+
+
+def _counted(trial: Trial, entry: Entry) -> list[list[str]]:
+    arguments = Launch(trial, trial.case().arguments)
+    arguments.upload(launch.memories(trial))
+    arguments.harness.start_counting()
+    arguments.run(entry)
+    return [text.split(_SEPARATOR) for text in arguments.harness.counted()]
 
 
 def work(trial: Trial, entry: Entry) -> int:
@@ -58,9 +72,13 @@ def work(trial: Trial, entry: Entry) -> int:
 
 def _users_line(places: Sequence[str], folder: Path) -> str:
     """The innermost in the op's `folder`, so that what a shared helper does is charged to the line that called it."""
-    own = [place for place in map(os.path.normpath, places) if _is_users(place)]
+    own = _users(places)
     in_folder = [place for place in own if Path(place).is_relative_to(folder)]
     return next(iter(in_folder or own), "")
+
+
+def _users(places: Iterable[str]) -> list[str]:
+    return [place for place in map(os.path.normpath, places) if _is_users(place)]
 
 
 def _is_users(place: str) -> bool:
@@ -91,25 +109,34 @@ def prepare(builder: Builder) -> None:
 
 def profile_all(builder: Builder, op: Op, shipped: Iterable[Shipped], folder: Path) -> Profiles:
     """Each on its largest check, with the code of the lowest architecture that the emulator can run."""
-    by_target: dict[Target, dict[Candidate, None]] = {}
-    for entry in shipped:
-        # op.toml may have been edited since they were built.
-        if entry.candidate.variant in op.variants and space.contains(op, entry.candidate, entry.target.sm):
-            by_target.setdefault(entry.target, {})[entry.candidate] = None
-    twins = with_flags(Candidates(builder, op, defaults={}), ["-lineinfo"])
-    found: Profiles = {
-        one: why for target, own in by_target.items() if (why := op.no_emulator.get(str(target))) for one in own
-    }
-    worker = Worker()
-    try:
-        for target in sorted(by_target.keys() & op.emulated_targets):
-            left = [candidate for candidate in by_target[target] if not isinstance(found.get(candidate), Counted)]
-            builds = Builds(twins, target, partial(linker.emulated_loadable, harness=layout.COUNTING_HARNESS), folder)
-            builds.build(left)
-            found |= {candidate: _count(worker, op, candidate, target, builds.results[candidate]) for candidate in left}
-    finally:
-        worker.stop()
+    listed = _still_in_space(op, shipped)
+    found: Profiles = {one.candidate: why for one in listed if (why := op.no_emulator.get(str(one.target)))}
+    with Worker() as worker:
+        for one, built in with_lines(builder, op, listed, folder):
+            found[one.candidate] = _count(worker, op, one.candidate, one.target, built)
     return found
+
+
+def with_lines(
+    builder: Builder, op: Op, shipped: Iterable[Shipped], folder: Path
+) -> Iterator[tuple[Shipped, Loadable | CompileError]]:
+    """Each candidate once, for the lowest of its architectures that the emulator can run."""
+    runnable = [one for one in _still_in_space(op, shipped) if one.target in op.emulated_targets]
+    lowest: dict[Candidate, Shipped] = {}
+    for one in sorted(runnable, key=lambda one: (one.target, not one.is_winner)):
+        lowest.setdefault(one.candidate, one)
+    twins = with_flags(Candidates(builder, op, defaults={}), ["-lineinfo"])
+    for target in sorted({one.target for one in lowest.values()}):
+        own = [one for one in lowest.values() if one.target == target]
+        builds = Builds(twins, target, partial(linker.emulated_loadable, harness=layout.COUNTING_HARNESS), folder)
+        builds.build([one.candidate for one in own])
+        yield from ((one, builds.results[one.candidate]) for one in own)
+
+
+def _still_in_space(op: Op, shipped: Iterable[Shipped]) -> list[Shipped]:
+    """op.toml may have been edited since they were built."""
+    of_variants = [one for one in shipped if one.candidate.variant in op.variants]
+    return [one for one in of_variants if space.contains(op, one.candidate, one.target.sm)]
 
 
 def _count(
@@ -119,7 +146,7 @@ def _count(
         return "it does not compile"
     rule = space.size_rule(op, candidate, target.sm)
     checks = op.calling(op.checks, candidate.variant, rule)
-    trials = TrialWorker(worker, op, candidate.variant, target, layout.COUNTING_HARNESS, read=set())
+    trials = TrialWorker(worker, op, candidate.variant, target.sm, layout.COUNTING_HARNESS, read=set())
     why_not = "no check runs a kernel"
     for check in sorted(checks, key=partial(layouts.elements, op), reverse=True):
         try:

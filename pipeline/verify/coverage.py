@@ -2,14 +2,25 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
+from pipeline.compile.builder import Builder
+from pipeline.compile.objects import Shipped
+from pipeline.device.device import Emulator
 from pipeline.device.outcome import Outcome
 from pipeline.emulator.build import ptx_for
+from pipeline.errors import CompileError
 from pipeline.model.archs import Target
 from pipeline.model.findings import Finding, Found
 from pipeline.model.op import Op
 from pipeline.nvcc.compiler import Built
+from pipeline.project import layout
+from pipeline.system import jobs
+from pipeline.system.workers import Worker
 from pipeline.unity import kernel_names
+from pipeline.verify import candidate_run, counts
+from pipeline.verify.trial import Setting
+from pipeline.verify.trial_worker import TrialWorker
 
 _ENTRY = rb"\.entry\s+([\w$]+)"
 _PROBE = r"\bcub::.*EmptyKernel"  # CUB only asks this one which architecture it was built for
@@ -17,9 +28,7 @@ _MOST_NAMED = 6
 
 
 def unlaunched(op: Op, objects: Iterable[tuple[Built, Target]], outcomes: Sequence[Outcome]) -> list[Finding]:
-    """A file is compiled whole for each variant and target. So a kernel that host code never picks for one of them
-    counts as launched if another's kernel of that name was.
-    """
+    """Each variant and target has all of a file's kernels, so one that is never picked counts with its namesakes."""
     codes = {(id(code), target): (code, target) for built, target in objects for code in built.device_code}
     texts = [ptx.text for code, target in codes.values() if (ptx := ptx_for(code, target))]
     shipped = {name.decode() for text in texts for name in re.findall(_ENTRY, text)}
@@ -42,3 +51,25 @@ def unlaunched(op: Op, objects: Iterable[tuple[Built, Target]], outcomes: Sequen
     more = [f"  and {len(listed) - len(shown)} more"] if len(listed) > len(shown) else []
     start = f"{op.name}: no check launched {len(lines)} of the {len(set(names.values()))} kernels that it ships"
     return [Finding(Found.UNLAUNCHED_KERNEL, "\n".join([start, *shown, *more]))]
+
+
+def unreached(builder: Builder, op: Op, shipped: Iterable[Shipped], folder: Path) -> dict[str, set[int]]:
+    """For each of the user's files that has device code of the op, the lines that no check of any candidate ran."""
+    reached: set[str] = set()
+    with_code: set[str] = set()
+    with Worker() as process:
+        for one, built in counts.with_lines(builder, op, shipped, folder):
+            if isinstance(built, CompileError):
+                continue
+            worker = TrialWorker(process, op, one.candidate.variant, one.target.sm, layout.COUNTING_HARNESS, read=set())
+            apart = built.entry._replace(copy="for choosing")
+            trials = candidate_run.trials_of(worker, Emulator(), one.candidate, apart, one.is_winner)
+            checks = [trial for trial in trials if trial.checked and trial.setting == Setting.PLAIN]
+            ran, known = process.call(counts.reached, checks, built.entry, timeout=jobs.current().timeout)
+            reached |= ran
+            with_code |= known
+    found: dict[str, set[int]] = {}
+    for place in sorted(with_code):
+        path, _, line = place.rpartition(":")
+        found.setdefault(path, set()).update([] if place in reached else [int(line)])
+    return found

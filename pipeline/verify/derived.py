@@ -5,9 +5,10 @@ They are seeded, and their budget is counted work, so every machine runs the sam
 
 import math
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,12 +16,12 @@ from msgspec.structs import replace
 from pipeline.device.outcome import Declined, Failure, OutOfMemory, Thrown
 from pipeline.errors import CannotEmulate
 from pipeline.model.findings import Finding, Found
-from pipeline.model.op import Candidate, Workload
-from pipeline.system.workers import WorkerDied, WorkerTimeout
+from pipeline.model.op import Workload
+from pipeline.system.workers import ThisProcess, WorkerDied, WorkerTimeout
 from pipeline.unity import kernel_names
 from pipeline.verify import layouts, smoke, values
 from pipeline.verify.builds import Entry
-from pipeline.verify.calls import Calls
+from pipeline.verify.calls import Calls, Role
 from pipeline.verify.check import Seen, run_check
 from pipeline.verify.shrinking import Shrinker
 from pipeline.verify.smoke import Smoked
@@ -30,12 +31,14 @@ from pipeline.verify.trial_worker import TrialWorker
 
 # In the emulator's steps. A check is charged for its elements too, and for being made at all.
 _BUDGET = 400_000
-_TIMES_DECLARED = 4  # an op whose own checks are dear gets this many times their work besides
+_TIMES_DECLARED = 2  # an op whose own checks are dear gets this many times their work besides
 _STEPS_PER_CHECK = 2500
 _ELEMENTS_PER_STEP = 4
 _LARGEST_SHARE = 1 / 6  # of the budget, for one check
 _FOR_A_NEW_KERNEL = 8  # times the budget
 _MOST_ELEMENTS = 1 << 22
+_SHARE_FOR_VALUES = 1 / 50  # for the check that gets each kind of them
+_USUAL_COPIES = 3  # of its library, that a candidate which passes has the worker load
 _MOST_SMOKE_RUNS = 8  # for the kinds that are too large to check
 _CONTROL = 256  # times smaller than a huge call, so that no index can overflow
 
@@ -47,37 +50,76 @@ class Passed(NamedTuple):
     seen: Seen
 
 
-class Role(NamedTuple):
-    """What a candidate that ships is to the library."""
+class Derived(NamedTuple):
+    """What the derived checks have come to."""
 
-    candidate: Candidate
-    serves: Callable[[Workload], bool]
-    is_last_resort: Callable[[Workload], bool]  # no other candidate takes over if it can't launch
+    trials: list[Trial]  # those that passed, and then any that is an error
+    findings: list[Finding]
+    launched: set[str]
+    unlaunched: dict[str, str]  # for each kernel that only the sweep has launched, the smallest call that does
+    failure: Failure | None
 
 
-class DerivedChecks:
-    """For one candidate that has passed its declared checks. `run` raises `Failure` for an error."""
+def run(worker: TrialWorker, entry: Entry, role: Role, declared: Sequence[Passed], is_emulated: bool) -> Derived:
+    """For a candidate that has passed its `declared` checks.
 
-    def __init__(self, worker: TrialWorker, entry: Entry, role: Role, is_emulated: bool, log: list[Trial]) -> None:
-        """The trials that pass are added to `log`, and then any that is an error."""
-        self.findings: list[Finding] = []
-        self.passed: list[Passed] = []
+    They are many and small, so the worker runs them all in one call. Only if it does not come through are they sent
+    one by one, which shows whose fault that is.
+    """
+    arguments = entry, role, declared, is_emulated
+    try:
+        derived = worker.call_at_once(_in_worker, declared[0].trial, *arguments)
+        worker.process.loaded.update(f"{entry} {number}" for number in range(_USUAL_COPIES))
+        if is_emulated or not (derived.failure and derived.failure.sticky):
+            return derived
+        stopped = derived.failure
+    except Failure as failure:
+        stopped = failure
+    worker.process.stop()
+    derived = _DerivedChecks(worker, *arguments).run()
+    return derived if derived.failure or stopped.kind == Found.TIMEOUT else derived._replace(failure=stopped)
+
+
+def _in_worker(first: Trial, entry: Entry, role: Role, declared: Sequence[Passed], is_emulated: bool) -> Derived:
+    worker = TrialWorker(ThisProcess(), first.op, first.variant, first.sm, Path(first.harness), read=set())
+    return _DerivedChecks(worker, entry, role, declared, is_emulated).run()
+
+
+class _DerivedChecks:
+    def __init__(
+        self, worker: TrialWorker, entry: Entry, role: Role, declared: Sequence[Passed], is_emulated: bool
+    ) -> None:
         self._worker = worker
         self._op = worker.op
         self._entry = entry
         self._role = role
         self._is_emulated = is_emulated
-        self._log = log
+        self._findings: list[Finding] = []
+        self._passed = list(declared)
+        self._log: list[Trial] = []
         self._calls = Calls(worker.op, worker.variant, role.serves)
-
-    def run(self, declared: Sequence[Passed]) -> None:
-        self.passed += declared
         self._declared = [one.trial.workload for one in declared]
         self._budget = _BUDGET + _TIMES_DECLARED * sum(map(self._cost, declared))
         # Launches that are skipped may leave host code believing that they have run.
         self._unrun = self._fresh()
         self._sweep = Sweep(self._calls, self._declared, self._role.candidate.params, self._record)
+
+    def run(self) -> Derived:
+        try:
+            self._run()
+        except Failure as failure:
+            return Derived(self._log, [], set(), {}, failure)
+        launched = {launch.kernel for one in self._passed for launch in one.seen.launched}
+        unlaunched: dict[str, str] = {}
+        for call in self._sweep.first_of_each(lambda kind: kind.kernels):
+            for kernel in set(self._kernels(call)) - launched:
+                unlaunched.setdefault(kernel, self._calls.as_check(call))
+        return Derived(self._log, self._findings, launched, unlaunched, None)
+
+    def _run(self) -> None:
         self._sweep.run()
+        if (modest := self._sweep.modest()) not in self._declared:
+            self._check(self._at(modest))
         # Values go first, since small sizes meet some of them by chance, and the size would then be blamed.
         first_ways = self._one_for_each_way()
         self._check_values(list(first_ways.values()))
@@ -91,15 +133,6 @@ class DerivedChecks:
         self._check_surroundings(typical)
         if self._is_emulated:
             self._smoke_runs()
-
-    def unlaunched(self) -> dict[str, str]:
-        """For each kernel that only the sweep has launched, the smallest call that does."""
-        ran = {launch.kernel for one in self.passed for launch in one.seen.launched}
-        found: dict[str, str] = {}
-        for call in self._sweep.first_of_each(lambda kind: kind.kernels):
-            for kernel in set(self._kernels(call)) - ran:
-                found.setdefault(kernel, self._calls.as_check(call))
-        return found
 
     def _check_sizes(self) -> None:
         new_kernels, *groups = self._sweep.worth_checking()
@@ -120,7 +153,7 @@ class DerivedChecks:
 
     def _check_layouts(self, typical: Sequence[Passed]) -> None:
         """Of kernels that no declared check launches."""
-        known = {launch.kernel for one in self.passed if one.trial.is_declared for launch in one.seen.launched}
+        known = {launch.kernel for one in self._passed if one.trial.is_declared for launch in one.seen.launched}
         left = self._budget
         for one in typical:
             kernels = {launch.kernel for launch in one.seen.launched}
@@ -146,7 +179,7 @@ class DerivedChecks:
                 self._check(trial, entry)
 
     def _ordinary(self) -> list[Passed]:
-        trials = ((one, one.trial) for one in self.passed)
+        trials = ((one, one.trial) for one in self._passed)
         return [one for one, trial in trials if not (trial.change or trial.layout.is_derived or trial.setting.value)]
 
     def _one_for_each_way(self) -> dict[object, Passed]:
@@ -155,7 +188,7 @@ class DerivedChecks:
         def preference(one: Passed) -> tuple[bool, bool, bool, int]:
             call = one.trial.workload
             sizes = [self._calls.size(call, name) for name in self._calls.dimensions(call)]
-            is_dear = self._cost(one) > self._budget * _LARGEST_SHARE
+            is_dear = self._cost(one) > self._budget * _SHARE_FOR_VALUES
             return min(sizes, default=2) < 2, is_dear, not one.trial.is_declared, self._cost(one)
 
         found: dict[object, Passed] = {}
@@ -170,19 +203,21 @@ class DerivedChecks:
             seen = self._attempt(trial, entry or self._entry)
         except CannotEmulate as error:
             why = f"{trial.context}, the emulator can't run {error.what}. Only a GPU can check this"
-            self.findings.append(Finding(Found.UNCHECKED_SIZE, why))
+            self._findings.append(Finding(Found.UNCHECKED_SIZE, why))
             return _STEPS_PER_CHECK
         except Failure as failure:
             self._log.append(trial)
+            if failure.sticky and not self._is_emulated and isinstance(self._worker.process, ThisProcess):
+                raise  # its CUDA context is lost
             self._judge(trial, failure)
             self._log.pop()
             return _STEPS_PER_CHECK
         if not seen:
             return _STEPS_PER_CHECK
-        self.findings += [Finding(one.kind, f"{trial.context}, {one.message}") for one in seen.findings]
-        self.passed.append(Passed(trial, seen))
+        self._findings += [Finding(one.kind, f"{trial.context}, {one.message}") for one in seen.findings]
+        self._passed.append(Passed(trial, seen))
         self._log.append(trial)
-        return self._cost(self.passed[-1])
+        return self._cost(self._passed[-1])
 
     def _attempt(self, trial: Trial, entry: Entry) -> Seen | None:
         """None if the reference can't take the call, or the candidate has declined it."""
@@ -197,15 +232,15 @@ class DerivedChecks:
         call = trial.workload
         is_loud = failure.status == "refused" or isinstance(failure, Thrown)
         if trial.setting == Setting.GRAPH and is_loud:
-            self.findings.append(Finding(Found.UNCAPTURABLE, failure.cause))
+            self._findings.append(Finding(Found.UNCAPTURABLE, failure.cause))
         elif trial.setting != Setting.PLAIN:
-            if self._role.is_last_resort(call) or not is_loud:
+            if self._role.is_default_for(call) or not is_loud:
                 raise failure.saying(f"{failure.cause}\n  {_SETTING_CURES[trial.setting]}")
         elif failure.kind == Found.TIMEOUT or trial.layout.is_derived:
             raise failure
-        elif is_loud and (not self._role.is_last_resort(call) or self._is_refused_by_itself(call)):
-            if self._role.is_last_resort(call) and not self._is_emulated:  # or else the sweep knows more
-                self.findings.append(Finding(Found.REFUSED_SIZE, f"{failure.cause}\n  {_CURES}, or use `requires`"))
+        elif is_loud and (not self._role.is_default_for(call) or self._is_refused_by_itself(call)):
+            if self._role.is_default_for(call) and not self._is_emulated:  # or else the sweep knows more
+                self._findings.append(Finding(Found.REFUSED_SIZE, f"{failure.cause}\n  {_CURES}, or use `requires`"))
         else:
             raise self._explained(trial, failure)
 
@@ -225,7 +260,7 @@ class DerivedChecks:
 
     def _explained(self, trial: Trial, failure: Failure) -> Failure:
         if not self._failure(trial):
-            earlier = self.passed[-1].trial.workload
+            earlier = self._passed[-1].trial.workload
             why = f"It is right as a library's first call, and wrong after others, such as {earlier}"
             return failure.saying(f"{failure.cause}\n  {why}. Look at what host code or device memory keeps")
         failures = {repr(trial.workload): failure}
@@ -260,7 +295,7 @@ class DerivedChecks:
 
         def failure_at(call: Workload) -> Failure | None:
             smoked = self._sweep.smoked(call)
-            is_excused = not (smoked and self._role.is_last_resort(call)) or isinstance(smoked.failure, Declined)
+            is_excused = not (smoked and self._role.is_default_for(call)) or isinstance(smoked.failure, Declined)
             return None if is_excused or not smoked else smoked.failure
 
         first = next(filter(failure_at, self._sweep.by_size()), None)
@@ -273,11 +308,11 @@ class DerivedChecks:
         cause = f"with {least}, {failure.cause}\n  {_ruled_out(shrinker, least)}"
         if failure.kind == Found.ILLEGAL_ADDRESS:
             raise failure.saying(cause)
-        self.findings.append(Finding(Found.REFUSED_SIZE, cause))
+        self._findings.append(Finding(Found.REFUSED_SIZE, cause))
 
     def _smoke_runs(self) -> None:
         """Of the kinds that no check could afford, and at the largest sizes."""
-        checked = {kind_of(Smoked(one.seen.launched)) for one in self.passed}
+        checked = {kind_of(Smoked(one.seen.launched)) for one in self._passed}
         firsts = self._sweep.first_of_each(lambda kind: kind)
         too_large = [call for call in firsts if kind_of(self._sweep.smoked(call) or Smoked(())) not in checked]
         usual = self._worker.unchecked(self._sweep.usual)
@@ -308,7 +343,7 @@ class DerivedChecks:
             )
         except (WorkerDied, WorkerTimeout) as error:  # the zeros may have upset its host code
             why = f"{trial.context}, it could not be run on zeros: {error}"
-            self.findings.append(Finding(Found.UNCHECKED_SIZE, why))
+            self._findings.append(Finding(Found.UNCHECKED_SIZE, why))
             return Smoked(())
 
     def _record(self, calls: Sequence[Workload]) -> list[Smoked]:
@@ -318,7 +353,9 @@ class DerivedChecks:
         try:
             return self._worker.process.call(smoke.record, trials, self._unrun, timeout=self._op.tuning.timeout)
         except WorkerTimeout as error:
-            self.findings.append(Finding(Found.UNCHECKED_SIZE, f"at sizes up to {calls[-1]}, host code hangs: {error}"))
+            self._findings.append(
+                Finding(Found.UNCHECKED_SIZE, f"at sizes up to {calls[-1]}, host code hangs: {error}")
+            )
             return []
         except WorkerDied as error:
             if len(calls) == 1:
@@ -335,9 +372,7 @@ class DerivedChecks:
         return replace(self._worker.checked(call), is_declared=call in self._declared)
 
     def _fresh(self) -> Entry:
-        entry = self._entry._replace(copy=uuid.uuid4().hex)
-        self._worker.process.loaded.add(str(entry))
-        return entry
+        return self._entry._replace(copy=uuid.uuid4().hex)
 
     def _cost(self, one: Passed) -> int:
         return _STEPS_PER_CHECK + one.seen.steps + layouts.elements(self._op, one.trial.workload) // _ELEMENTS_PER_STEP
@@ -353,7 +388,7 @@ class DerivedChecks:
             other = self._calls.logarithms(one.trial.workload)
             return (size - other.get(name, size) for name, size in own.items())
 
-        nearest = min(self.passed, key=lambda one: sum(map(abs, gaps(one))))
+        nearest = min(self._passed, key=lambda one: sum(map(abs, gaps(one))))
         growth = math.exp(sum(gap for gap in gaps(nearest) if gap > 0))
         return _STEPS_PER_CHECK + nearest.seen.steps * growth + elements / _ELEMENTS_PER_STEP
 

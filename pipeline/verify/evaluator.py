@@ -152,7 +152,7 @@ class Evaluator:
             if len(process.loaded) > _LIBRARIES_PER_WORKER:
                 process.stop()
             process.loaded.update(map(str, paths))
-            yield TrialWorker(process, self.op, variant, self.target, self._harness, self._read_by_reference)
+            yield TrialWorker(process, self.op, variant, self.target.sm, self._harness, self._read_by_reference)
 
     def count(self, outcome: Outcome) -> None:
         """For the summary."""

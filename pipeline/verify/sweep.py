@@ -20,6 +20,7 @@ _DENSE_UP_TO = 1024
 _STEPS = (1, *(1 << exponent for exponent in range(1, 11)))
 _VECTOR = 8  # elements. Just so many past a tile, a kernel's vector path has a ragged end
 _WARP_SIZE = 32
+_MODEST = 40
 _MIXED = 24  # calls in which every dimension is chosen at random
 _ROUND = (64, 128, 256)  # for every dimension at once, where kernels drop their bounds checks
 _MOST_CHECKED = (1 << 17) + 1  # in one dimension, unless a kind begins further on
@@ -103,6 +104,14 @@ class Sweep:
             if not smoked.failure:
                 found.setdefault(key(kind_of(smoked)), call)
         return list(found.values())
+
+    def modest(self) -> Workload:
+        """The usual call, with no dimension much over a warp."""
+        call = self.usual
+        for name in self._steps:
+            smaller = self.near(call, name, [min(_MODEST, self._calls.size(call, name))])
+            call = next(filter(self._is_launched, reversed(smaller)), call)
+        return call
 
     def by_size(self) -> list[Workload]:
         """All the calls that have been recorded."""

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from pipeline.device.outcome import Failure
 from pipeline.errors import PipelineError
-from pipeline.model.archs import Target
 from pipeline.model.findings import Found
 from pipeline.model.op import Op, Variant, Workload
 from pipeline.store.inputs import Inputs
@@ -24,21 +23,19 @@ _AFFORDABLE_SECONDS = 10
 class TrialWorker:
     """A worker, while it is leased for one variant. What the reference reads is added to `read`."""
 
-    def __init__(
-        self, worker: Worker, op: Op, variant: Variant, target: Target, harness: Path, read: set[Inputs]
-    ) -> None:
+    def __init__(self, worker: Worker, op: Op, variant: Variant, sm: int, harness: Path, read: set[Inputs]) -> None:
         self.process = worker
         self.op = op
         self.variant = variant
-        self._target = target
+        self.sm = sm
         self._harness = str(harness)
         self._read = read
 
     def checked(self, workload: Workload, arrangement: Layout = DECLARED) -> Trial:
-        return Trial(self.op, self.variant, workload, self._harness, self._target.sm, True, arrangement)
+        return Trial(self.op, self.variant, workload, self._harness, self.sm, True, arrangement)
 
     def unchecked(self, workload: Workload) -> Trial:
-        return Trial(self.op, self.variant, workload, self._harness, self._target.sm, checked=False)
+        return Trial(self.op, self.variant, workload, self._harness, self.sm, checked=False)
 
     def prepare(self, what: Trial, timeout: float | None = None) -> None:
         try:
@@ -63,6 +60,7 @@ class TrialWorker:
 
         It `goes_on` after a fault for a caller who knows that the device does, and leaves that library alone.
         """
+        result: T
         try:
             result, read = self.process.call(check.with_reads, function, what, *args, timeout=self.op.tuning.timeout)
         except Failure as failure:
@@ -71,7 +69,7 @@ class TrialWorker:
             elif what.checked:
                 self._read.add(self.process.call(check.references_inputs, what, timeout=jobs.current().timeout))
             cause = f"{what.context}, {failure.cause}{printed_before(failure)}"
-            raise type(failure)(failure.kind, cause, lacks_lines=failure.lacks_lines) from None
+            raise failure.saying(cause) from None
         except WorkerDied as error:
             raise Failure(Found.CRASH, f"{what.context}, {error}") from None
         except WorkerTimeout as error:

@@ -17,6 +17,28 @@ ERRORS = {
     "volatile_as_barrier": "which thread (1, 0, 0) wrote",
     "fence_for_one_block": "which thread (0, 0, 0) of another block wrote",
     "last_index_taken_for_last_block": "which thread (0, 0, 0) of another block wrote",
+    "wgmma_without_proxy_fence": "missing proxy fence: a wgmma reads 16 bytes at offset 0 of shared 'tile'",
+    "proxy_fence_after_barrier": "missing proxy fence: a bulk copy reads 256 bytes at offset 0 of shared 'tile', "
+    "which thread (1, 0, 0) wrote",
+    "proxy_fence_of_one_writer": "which thread (1, 0, 0) wrote. Each writer needs fence.proxy.async",
+    "atomic_after_proxy_fence": "missing proxy fence",
+    "proxy_fence_for_global_memory": "missing proxy fence",
+    "first_block_zeroes_sum": "race: thread (1, 0, 0) atomically updates 4 bytes at offset 0 of scratch memory, "
+    "which thread (0, 0, 0) of another block wrote",
+    "last_block_zeroes_sum": "block (2, 0, 0): race: thread (0, 0, 0) writes 4 bytes",
+    "store_behind_volatile_store": "block (1, 0, 0): race: thread (0, 0, 0) writes 4 bytes",
+    "read_behind_volatile_reads": "which thread (0, 0, 0) of another block read",
+    "last_lane_past_the_end": "out of bounds: thread (31, 0, 0) reads 4 bytes at offset 4096",
+    "first_lane_before_the_start": "out of bounds: thread (0, 0, 0) writes 4 bytes at offset -4",
+    "middle_lane_far_away": "out of bounds: thread (7, 0, 0) writes 4 bytes at offset 4096",
+    "one_lane_misaligned": "misaligned access: thread (9, 0, 0) writes 8 bytes at offset 76",
+    "two_lanes_store_to_one_word": "race: thread (20, 0, 0) writes 4 bytes at offset 12 of scratch memory, "
+    "which thread (3, 0, 0) wrote",
+    "warps_overlap_by_one_word": "race: thread (32, 0, 0) writes 16 bytes at offset 496 of scratch memory, "
+    "which thread (31, 0, 0) wrote",
+    "word_of_another_lanes_vector": "at offset 104 of scratch memory, which thread (6, 0, 0) wrote",
+    "one_lane_past_the_barrier": "race: thread (31, 0, 0) reads 4 bytes at offset 0",
+    "race_after_many_accesses": "at offset 2068 of scratch memory, which thread (5, 0, 0) of another block wrote",
     "misaligned_in_shared": "misaligned access: thread (0, 0, 0) reads 16 bytes at offset 4 of shared 'tile'",
     "barrier_that_cannot_fill": "deadlock: thread (0, 0, 0) waits at a named barrier",
     "flag_never_set": "deadlock: thread (0, 0, 0) spins on offset 0 of",
@@ -75,6 +97,7 @@ def test_a_cluster_must_divide_the_grid(program):
     [
         ("copy_not_waited_for", "thread (0, 0, 0) reads it", "the copy starts"),
         ("accumulator_not_waited_for", "uses it", "the wgmma starts"),
+        ("proxy_fence_for_global_memory", "thread (0, 0, 0) starts it", "thread (0, 0, 0) wrote it"),
         ("fence_for_one_block", "thread (0, 0, 0) reads it", "thread (0, 0, 0) of another block wrote it"),
     ],
 )

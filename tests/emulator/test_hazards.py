@@ -132,5 +132,5 @@ def test_a_librarys_frames_are_folded(new_project):
     project = new_project().op("deep", kernel_file("deep", THROUGH_LIBRARY, '#include "move.cuh"'))
     project.write("third_party/move.cuh", LIBRARY)
     error = project.library("include_dirs = ['../third_party']").fails("tune").error("tune:deep")
-    assert "read it at third_party/move.cuh:1, ..., called from kernels/deep/k.cu:7\n" in error
-    assert "writes it at third_party/move.cuh:1, ..., called from kernels/deep/k.cu:6\n" in error
+    assert "read it at kernels/../third_party/move.cuh:1, ..., called from kernels/deep/k.cu:7\n" in error
+    assert "writes it at kernels/../third_party/move.cuh:1, ..., called from kernels/deep/k.cu:6\n" in error

@@ -13,7 +13,7 @@ TARGETS = {"language.cu": SM_80, "cooperation.cu": SM_80, "libraries.cu": SM_80,
 CASES = [
     (source, name)
     for source in TARGETS
-    for name in re.findall(r"^(?:CASE|SUMS|SAME_AS_ON_HOST)\((\w+)\)", (PROGRAMS / source).read_text(), re.M)
+    for name in re.findall(r"^(?:CASE|SUMS|STORES|SAME_AS_ON_HOST)\((\w+)\)", (PROGRAMS / source).read_text(), re.M)
 ]
 
 

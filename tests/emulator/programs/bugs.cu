@@ -52,6 +52,7 @@ BUG(bulk_load_not_waited_for, 1, 1) {
 BUG(source_of_store_overwritten, 1, 1) {
   __shared__ __align__(16) int tile[4];
   for (int& item : tile) item = one;
+  proxy_fence();
   store_in_bulk(out, tile, sizeof tile);
   tile[one] = 0;  // source_of_store_overwritten
   wait_for_stores();
@@ -72,11 +73,11 @@ BUG(mbarrier_used_before_barrier, 1, 64) {
   if (T == 32) arrive_expecting(full, 0);  // mbarrier_used_before_barrier
 }
 
-__device__ void start_product(float (&sums)[4], int* tile, bool fences = true) {
+__device__ void start_product(float (&sums)[4], int* tile, bool fences = true, bool fences_proxy = true) {
   constexpr uint64_t offsets = uint64_t(128 >> 4) << 16 | uint64_t(256 >> 4) << 32;
   uint64_t descriptor = shared(tile) >> 4 | offsets;
   for (int i = T; i < 512; i += 128) tile[i] = 0;
-  asm volatile("fence.proxy.async;" ::: "memory");
+  if (fences_proxy) proxy_fence();
   __syncthreads();
   if (fences) asm volatile("wgmma.fence.sync.aligned;");
   asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"
@@ -105,6 +106,43 @@ BUG(wgmma_without_fence, 1, 128) {
   float sums[4] = {};
   start_product(sums, tile, /*fences=*/false);  // wgmma_without_fence
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
+BUG(wgmma_without_proxy_fence, 1, 128) {
+  __shared__ __align__(128) int tile[512];
+  float sums[4] = {};
+  start_product(sums, tile, /*fences=*/true, /*fences_proxy=*/false);  // wgmma_without_proxy_fence
+}
+
+BUG(proxy_fence_after_barrier, 1, 64) {
+  __shared__ __align__(16) int tile[64];
+  tile[T] = one;  // proxy_fence_after_barrier
+  __syncthreads();
+  proxy_fence();
+  if (T == 0) store_in_bulk(out, tile, sizeof tile);
+}
+
+BUG(proxy_fence_of_one_writer, 1, 64) {
+  __shared__ __align__(16) int tile[64];
+  tile[T] = one;  // proxy_fence_of_one_writer
+  if (T == 0) proxy_fence();
+  __syncthreads();
+  if (T == 0) store_in_bulk(out, tile, sizeof tile);
+}
+
+BUG(atomic_after_proxy_fence, 1, 1) {
+  __shared__ __align__(16) int tile[4];
+  for (int& item : tile) item = one;
+  proxy_fence();
+  atomicAdd(tile + one, 1);  // atomic_after_proxy_fence
+  store_in_bulk(out, tile, sizeof tile);
+}
+
+BUG(proxy_fence_for_global_memory, 1, 1) {
+  __shared__ __align__(16) int tile[4];
+  for (int& item : tile) item = one;
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+  store_in_bulk(out, tile, sizeof tile);  // proxy_fence_for_global_memory
 }
 
 BUG(too_many_arrivals, 1, 3) {
@@ -138,6 +176,77 @@ BUG(fence_for_one_block, 2, 1) {
 BUG(last_index_taken_for_last_block, 3, 1) {
   atomicAdd(out, one);
   if (blockIdx.x == 2) out[1] = out[0];  // last_index_taken_for_last_block
+}
+
+BUG(first_block_zeroes_sum, 3, 32) {
+  if (blockIdx.x == 0 && T == 0) *out = 0;  // first_block_zeroes_sum
+  __syncthreads();
+  if (T == 1) atomicAdd(out, one);
+}
+
+BUG(last_block_zeroes_sum, 3, 1) {
+  if (blockIdx.x == 2) *out = 0;  // last_block_zeroes_sum
+  atomicAdd(out, one);
+}
+
+BUG(store_behind_volatile_store, 2, 1) {
+  if (blockIdx.x == 0) *out = 5;  // store_behind_volatile_store
+  __syncthreads();
+  *static_cast<volatile int*>(out) = one;
+}
+
+BUG(read_behind_volatile_reads, 4, 1) {
+  if (blockIdx.x == 0) out[1] = *out;  // read_behind_volatile_reads
+  __syncthreads();
+  if (*static_cast<volatile int*>(out) == 0 && blockIdx.x == 3) atomicAdd(out, one);
+}
+
+// A whole warp's access is checked at once. In each of these, one lane of it is wrong.
+BUG(last_lane_past_the_end, 1, 32) {
+  out[T] = in[993 + T];  // last_lane_past_the_end
+}
+
+BUG(first_lane_before_the_start, 1, 32) {
+  out[int(T) - one] = 1;  // first_lane_before_the_start
+}
+
+BUG(middle_lane_far_away, 1, 20) {
+  out[T == 7 * one ? 1024 : T] = 1;  // middle_lane_far_away
+}
+
+BUG(one_lane_misaligned, 1, 32) {
+  *reinterpret_cast<int2*>(out + 2 * T + (T == 9 * one)) = {one, one};  // one_lane_misaligned
+}
+
+BUG(two_lanes_store_to_one_word, 1, 32) {
+  out[T == 20 * one ? 3 : T] = T == 20 ? 0 : 1;  // two_lanes_store_to_one_word
+}
+
+BUG(warps_overlap_by_one_word, 1, 64) {
+  reinterpret_cast<int4*>(out)[T - T / 32] = {one, one, one, int(T)};  // warps_overlap_by_one_word
+}
+
+BUG(word_of_another_lanes_vector, 1, 32) {
+  out[500] = one;
+  __syncthreads();
+  reinterpret_cast<int4*>(out)[T] = {one, one, one, one};
+  if (T == 5) out[501] = out[22 * one] + out[26 * one];  // word_of_another_lanes_vector
+}
+
+BUG(one_lane_past_the_barrier, 1, 32) {
+  out[T] = one;
+  if (T < 31) __syncwarp(~0u >> 1);
+  out[32 + T] = out[0];  // one_lane_past_the_barrier
+}
+
+// So many accesses lie between the two ends that the history drops those it no longer needs.
+BUG(race_after_many_accesses, 2, 32) {
+  for (int i = 0; i < 3000 * one; ++i) {
+    if (i == 100 && blockIdx.x == 0) out[512 + T] = 1;  // race_after_many_accesses
+    static_cast<volatile int*>(out)[blockIdx.x * 32 + T] = i;
+    __syncwarp();
+  }
+  if (blockIdx.x == 1 && T == 0) out[100] = out[517];
 }
 
 __device__ __forceinline__ int4 load_four(const int* from) { return *reinterpret_cast<const int4*>(from); }  // helper

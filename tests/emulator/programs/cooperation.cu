@@ -49,6 +49,34 @@ SUMS(fenced_last_block) {
   *flags = 0;
 }
 
+// The plain store is ordered before every block's atomic, by the flag.
+SUMS(zeroed_behind_a_flag) {
+  volatile int* is_zeroed = flags;
+  if (position() == 0) {
+    *out = 0;
+    __threadfence();
+    *is_zeroed = 1;
+  }
+  while (!*is_zeroed) continue;
+  atomicAdd(out, in[position()]);
+}
+
+// Lanes of one instruction store the same value to one word, which held another.
+SUMS(same_value_from_many_lanes) {
+  __shared__ int ones[4];
+  if (threadIdx.x % 5) ones[threadIdx.x % 4] = in[1];
+  __syncthreads();
+  atomicAdd(out, in[position()] * ones[threadIdx.x % 4]);
+}
+
+// One load has lanes in two allocations, and in shared memory.
+SUMS(lanes_in_several_regions) {
+  __shared__ int staged[threads];
+  staged[threadIdx.x] = scratch[position()] = in[position()];
+  const int* sources[] = {in + position(), scratch + position(), staged + threadIdx.x};
+  atomicAdd(out, *sources[(threadIdx.x + blockIdx.x) % 3]);
+}
+
 // As the programming guide builds any atomic, starting with a plain read.
 SUMS(compare_and_swap_loop) {
   int old = *out;

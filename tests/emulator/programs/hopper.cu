@@ -1,6 +1,7 @@
 // Right uses of Hopper's copies and clusters. CUTLASS's product is the oracle for wgmma.
 #include <cooperative_groups.h>
 #include <cuda.h>
+#include <cuda_pipeline_primitives.h>
 
 #include "cases.h"
 #include "hopper.h"
@@ -20,6 +21,7 @@ __global__ void double_in_bulk(const int* in, int* out, int rounds) {
     __syncthreads();
     wait(full, round % 2);
     tile[threadIdx.x] *= 2;
+    proxy_fence();
     __syncthreads();
     if (threadIdx.x == 0) {
       store_in_bulk(out + round * threads, tile, sizeof tile);
@@ -34,6 +36,76 @@ CASE(bulk_copies) {
   OnDevice<int> in(counting(rounds * threads)), out(rounds * threads);
   double_in_bulk<<<1, threads>>>(in, out, rounds);
   return out.holds([](int i) { return 2 * i; });
+}
+
+// Each case gets `in` into `tile`, and stores that in bulk with a proxy fence in some right place.
+#define STORES(name)                                        \
+  __device__ void name(const int* in, int* tile, int* out); \
+  __global__ void name##_kernel(const int* in, int* out) {  \
+    __shared__ __align__(16) int tile[threads];             \
+    name(in, tile, out);                                    \
+    wait_for_stores();                                      \
+  }                                                         \
+  CASE(name) {                                              \
+    OnDevice<int> in(counting(threads)), out(threads);      \
+    name##_kernel<<<1, threads>>>(in, out);                 \
+    return out.holds([](int i) { return i; });              \
+  }                                                         \
+  __device__ void name(const int* in, int* tile, int* out)
+
+constexpr int tile_bytes = threads * sizeof(int);
+
+// As ThunderKittens does.
+STORES(fence_of_the_starter_alone) {
+  tile[threadIdx.x] = in[threadIdx.x];
+  __syncthreads();
+  if (threadIdx.x) return;
+  proxy_fence();
+  store_in_bulk(out, tile, tile_bytes);
+}
+
+STORES(fence_of_several_starters) {
+  tile[threadIdx.x] = in[threadIdx.x];
+  __syncthreads();
+  if (threadIdx.x >= 4) return;
+  proxy_fence();
+  store_in_bulk(out + threadIdx.x * threads / 4, tile + threadIdx.x * threads / 4, tile_bytes / 4);
+}
+
+STORES(fences_on_both_sides) {
+  tile[threadIdx.x] = in[threadIdx.x];
+  proxy_fence();
+  __syncthreads();
+  proxy_fence();
+  if (threadIdx.x == 0) store_in_bulk(out, tile, tile_bytes);
+}
+
+STORES(fence_within_each_warp) {
+  tile[threadIdx.x] = in[threadIdx.x];
+  proxy_fence();
+  __syncwarp();
+  if (threadIdx.x % 32 == 0) store_in_bulk(out + threadIdx.x, tile + threadIdx.x, tile_bytes / 2);
+}
+
+STORES(fence_before_an_mbarrier) {
+  __shared__ uint64_t full;
+  if (threadIdx.x == 0) init(full, threads);
+  __syncthreads();
+  tile[threadIdx.x] = in[threadIdx.x];
+  proxy_fence();
+  arrive_expecting(full, 0);
+  if (threadIdx.x) return;
+  wait(full, 0);
+  store_in_bulk(out, tile, tile_bytes);
+}
+
+// As CUTLASS does before a wgmma.
+STORES(no_fence_after_cp_async) {
+  __pipeline_memcpy_async(tile + threadIdx.x, in + threadIdx.x, sizeof(int));
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncthreads();
+  if (threadIdx.x == 0) store_in_bulk(out, tile, tile_bytes);
 }
 
 constexpr int rows = 10, columns = 40, box_rows = 16, first_row = -2, first_column = 12;

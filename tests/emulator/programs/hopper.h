@@ -5,9 +5,11 @@
 
 __device__ inline uint32_t shared(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+__device__ inline void proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 __device__ inline void init(uint64_t& barrier, int count) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared(&barrier)), "r"(count) : "memory");
-  asm volatile("fence.proxy.async;" ::: "memory");
+  proxy_fence();
 }
 
 __device__ inline void arrive_expecting(uint64_t& barrier, int bytes) {
@@ -29,7 +31,6 @@ __device__ inline void load_in_bulk(void* to, const void* from, int bytes, uint6
 }
 
 __device__ inline void store_in_bulk(void* to, const void* from, int bytes) {
-  asm volatile("fence.proxy.async;" ::: "memory");
   asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(shared(from)), "r"(bytes)
                : "memory");
   asm volatile("cp.async.bulk.commit_group;");

@@ -27,6 +27,9 @@ struct each {
   Lanes left;
 };
 
+// A loop for the compiler to vectorise. No lane may read what another writes, but a result may be an operand too.
+#define KP_FOR_ALL_LANES(lane) _Pragma("GCC ivdep") for (int lane = 0; lane < warp_size; ++lane)
+
 // The bits above a register's own width mean nothing: whoever reads it cuts it to the instruction's type.
 struct WarpRegister {
   uint64_t& operator[](int lane) { return values[lane]; }

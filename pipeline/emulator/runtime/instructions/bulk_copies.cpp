@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "../machine/proxy.h"
 #include "../machine/races.h"
 #include "semantics.h"
 #include "tensor_map.h"
@@ -26,7 +27,8 @@ struct End {
 // One lane's copy, as it is put together.
 class Starter {
  public:
-  Starter(Warp& warp, int lane) : warp_(warp), lane_(lane), shared_(warp, Space::shared), global_(warp, Space::global) {
+  Starter(Warp& warp, int lane, Lanes starters)
+      : warp_(warp), lane_(lane), starters_(starters), shared_(warp, Space::shared), global_(warp, Space::global) {
     copy.pc = warp.pc;
     global_.count_as(Pattern::hidden);
   }
@@ -36,6 +38,7 @@ class Starter {
     Span from = access.locate(lane_, address, bytes, Effect::read, alignment);
     if (space != Space::shared) return access.read(lane_, from);
     access.check_start(lane_, from, Effect::read);
+    require_proxy_fence(access, lane_, starters_, from);
     lend(from, Use::reading, warp_.pc);
     copy.borrowed.push_back(from);
     return from.data;
@@ -47,8 +50,8 @@ class Starter {
     if (space == Space::shared) {
       access.check_start(lane_, to, Effect::write);
       lend(to, Use::writing, warp_.pc);
-    } else if (options.check_races) {
-      require_earlier_grids(access, lane_, to);
+    } else if (options.check_races && to.region) {
+      require_earlier_grids(access, {lane_, to});
     }
     copy.to.push_back(to);
   }
@@ -122,6 +125,7 @@ class Starter {
 
   Warp& warp_;
   int lane_;
+  Lanes starters_;
   Access shared_;
   Access global_;
 };
@@ -141,7 +145,7 @@ Action decode_load(Statement& statement, End to, End from, bool has_map) {
       uint32_t barrier_address = barrier.in(warp[barrier.base], lane);
       uint16_t ranks = is_multicast ? warp[mask][lane] : 1 << (address >> rank_shift);
       for (int rank : each(ranks)) {
-        Starter starter(warp, lane);
+        Starter starter(warp, lane, lanes);
         if (has_map) {
           starter.load_box(in_block(address, rank), from);
         } else {
@@ -169,7 +173,7 @@ Action decode_store(Statement& statement, End to, End from, bool has_map) {
   return [=](Warp& warp, Lanes lanes) {
     warp.background.has_copies = true;
     for (int lane : each(lanes)) {
-      Starter starter(warp, lane);
+      Starter starter(warp, lane, lanes);
       starter.copy.reduction = reduction;
       if (has_map) {
         starter.store_box(to, from.in(warp, lane));

@@ -1,4 +1,5 @@
 // ld and st.
+#include <limits.h>
 #include <string.h>
 
 #include "semantics.h"
@@ -8,6 +9,57 @@ namespace {
 
 constexpr size_t most_elements = 8;
 constexpr ptrdiff_t nearby_statements = 32;
+
+// Room for the widest access of every lane.
+struct Values {
+  char bytes[warp_size * most_elements * sizeof(uint64_t)];
+};
+
+// These move element `index` of the `count` that each lane has.
+template <class Word>
+void unpack(const char* values, int count, int index, WarpRegister& result) {
+  auto word_at = [&](int position) {
+    Word word;
+    memcpy(&word, values + position * sizeof word, sizeof word);
+    return word;
+  };
+  if (count == 1) {
+    KP_FOR_ALL_LANES(lane) result[lane] = word_at(lane);
+  } else {
+    for (int lane = 0; lane < warp_size; ++lane) result[lane] = word_at(lane * count + index);
+  }
+}
+
+template <class Word>
+void pack(const WarpRegister& source, int count, int index, char* values) {
+  Word words[warp_size];
+  KP_FOR_ALL_LANES(lane) words[lane] = source[lane];
+  if (count == 1) {
+    memcpy(values, words, sizeof words);
+    return;
+  }
+  for (int lane = 0; lane < warp_size; ++lane) {
+    memcpy(values + (lane * count + index) * sizeof(Word), &words[lane], sizeof(Word));
+  }
+}
+
+struct Mover {
+  void (*unpack)(const char* values, int count, int index, WarpRegister& result);
+  void (*pack)(const WarpRegister& source, int count, int index, char* values);
+};
+
+Mover mover_for(Type type) {
+  switch (type.bits) {
+    case 8:
+      return {type.is_signed ? unpack<int8_t> : unpack<uint8_t>, pack<uint8_t>};
+    case 16:
+      return {type.is_signed ? unpack<int16_t> : unpack<uint16_t>, pack<uint16_t>};
+    case 32:
+      return {type.is_signed ? unpack<int32_t> : unpack<uint32_t>, pack<uint32_t>};
+    default:
+      return {unpack<uint64_t>, pack<uint64_t>};
+  }
+}
 
 // The registers that one access fills or empties.
 struct Elements {
@@ -20,40 +72,28 @@ struct Elements {
     std::copy(named.begin(), named.end(), registers);
     // A 128-bit register is two of ours.
     type = {std::min(written.width(), 64), written.is_signed && !written.format};
-    bytes = count * type.bits / 8;
+    bytes = count * type.bits / CHAR_BIT;
+    mover = mover_for(type);
   }
 
-  void load(Warp& warp, int lane, const char* data) const {
-    for (int index = 0; index < count; ++index) warp[registers[index]][lane] = type.extended(element(data, index));
+  // `values` has `bytes` for each lane.
+  void unpack(Warp& warp, Lanes lanes, const char* values) const {
+    for (int index = 0; index < count; ++index) {
+      warp.compute(registers[index], lanes, [&](WarpRegister& result) { mover.unpack(values, count, index, result); });
+    }
+  }
+
+  void pack(const Warp& warp, char* values) const {
+    for (int index = 0; index < count; ++index) mover.pack(warp[registers[index]], count, index, values);
   }
 
   uint64_t element(const char* data, int index) const {
-    switch (type.bits) {
-      case 8:
-        return unaligned<uint8_t>(data, index);
-      case 16:
-        return unaligned<uint16_t>(data, index);
-      case 32:
-        return unaligned<uint32_t>(data, index);
-      default:
-        return unaligned<uint64_t>(data, index);
-    }
+    uint64_t value = 0;
+    memcpy(&value, data + index * type.bits / CHAR_BIT, type.bits / CHAR_BIT);
+    return type.extended(value);
   }
 
-  template <class Word>
-  static Word unaligned(const char* data, int index) {
-    Word word;
-    memcpy(&word, data + index * sizeof word, sizeof word);
-    return word;
-  }
-
-  // Each register's unused upper bytes are overwritten by the next, so `data` needs room for one more.
-  void gather(const Warp& warp, int lane, char* data) const {
-    for (int index = 0; index < count; ++index) {
-      memcpy(data + index * type.bits / 8, &warp[registers[index]].values[lane], sizeof(uint64_t));
-    }
-  }
-
+  Mover mover;
   Register registers[most_elements];
   int count;
   Type type;
@@ -110,15 +150,27 @@ Action load_strongly(Elements elements, Address address, Manner manner) {
     Access access(warp, address.space, manner);
     access.count_as(Pattern::by_lane);
     uint64_t seen = 0;
-    Span span;
+    Span span = {};
     for (int lane : each(lanes)) {
       span = access.locate(lane, address.in(warp[address.base], lane), elements.bytes, Effect::read);
       acquire_from(warp, lane, span.data);
-      elements.load(warp, lane, access.read(lane, span));
+      const char* data = access.read(lane, span);
       seen = mixed(seen, uint64_t(span.data));
-      for (int index = 0; index < elements.count; ++index) seen = mixed(seen, elements.element(span.data, index));
+      for (int index = 0; index < elements.count; ++index) {
+        seen = mixed(seen, warp[elements.registers[index]][lane] = elements.element(data, index));
+      }
     }
     if (span.region) warp.poll(lanes, seen, span);
+  };
+}
+
+// A kernel's parameter that is named needs no check, and is the same in every lane.
+Action load_parameter(Elements elements, size_t offset) {
+  return [=](Warp& warp, Lanes lanes) {
+    for (int index = 0; index < elements.count; ++index) {
+      uint64_t value = elements.element(warp.launch.parameters->data + offset, index);
+      warp.compute(elements.registers[index], lanes, [&](WarpRegister& result) { result.fill(value); });
+    }
   };
 }
 
@@ -135,15 +187,21 @@ Action decode_load(Statement& statement) {
     bool is_data = semantics.is_volatile && !decides_branch(statement);
     return load_strongly(elements, address, is_data ? Manner::volatile_data : Manner::strong);
   }
+  const Item& base = statement.operand(1).items[0];
+  if (space == Space::parameter && base.kind == Item::variable && base.space == Space::constant) {
+    size_t offset = base.offset + address.offset;
+    size_t end = statement.program->parameter_bytes;
+    if (offset < end && elements.bytes <= end - offset && offset % elements.bytes == 0)
+      return load_parameter(elements, offset);
+  }
   Manner manner = skips_l1 || is_first_guess(statement) ? Manner::strong : Manner::plain;
   return [=](Warp& warp, Lanes lanes) {
     Access access(warp, address.space, manner);
     access.count_as(pattern);
-    const WarpRegister& bases = warp[address.base];
-    for (int lane : each(lanes)) {
-      Span span = access.locate(lane, address.in(bases, lane), elements.bytes, Effect::read);
-      elements.load(warp, lane, access.read(lane, span));
-    }
+    WarpRegister addresses;
+    address.in_all(warp[address.base], addresses);
+    Values values;
+    elements.unpack(warp, lanes, access.load(lanes, addresses, elements.bytes, values.bytes));
   };
 }
 
@@ -156,9 +214,10 @@ Action decode_remote_store(Statement& statement) {
   Elements elements(statement, 1);
   return [=](Warp& warp, Lanes lanes) {
     Access access(warp, address.space);
+    Values values;
+    elements.pack(warp, values.bytes);
     for (int lane : each(lanes)) {
-      char data[(most_elements + 1) * sizeof(uint64_t)];
-      elements.gather(warp, lane, data);
+      const char* data = values.bytes + lane * elements.bytes;
       Span to = access.locate(lane, address.in(warp[address.base], lane), elements.bytes, Effect::write);
       access.check_start(lane, to, Effect::write);
       lend(to, Use::writing, warp.pc);
@@ -182,13 +241,15 @@ Action decode_store(Statement& statement) {
     if (semantics.releases) fence(warp, lanes, semantics.scope);
     Access access(warp, address.space, semantics.is_strong ? Manner::strong : Manner::plain);
     access.count_as(pattern);
-    const WarpRegister& bases = warp[address.base];
+    WarpRegister addresses;
+    address.in_all(warp[address.base], addresses);
+    Values values;
+    elements.pack(warp, values.bytes);
+    if (!semantics.is_strong) return access.store(lanes, addresses, elements.bytes, values.bytes);
     for (int lane : each(lanes)) {
-      char data[(most_elements + 1) * sizeof(uint64_t)];
-      elements.gather(warp, lane, data);
-      Span span = access.locate(lane, address.in(bases, lane), elements.bytes, Effect::write);
-      access.write(lane, span, data);
-      if (semantics.is_strong) release_at(warp, lane, span.data);
+      Span span = access.locate(lane, addresses[lane], elements.bytes, Effect::write);
+      access.write(lane, span, values.bytes + lane * elements.bytes);
+      release_at(warp, lane, span.data);
     }
   };
 }

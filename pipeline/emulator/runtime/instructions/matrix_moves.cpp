@@ -7,29 +7,32 @@
 namespace kp::emulator::matrix_moves {
 namespace {
 
+constexpr size_t most_tiles = warp_size / tile_rows;
+
 // Four lanes share a row, and each has two neighbouring elements in one register.
 struct Tile {
-  static constexpr int element_bits = 16;
-  enum Half { lower, upper, halves };
+  static constexpr size_t row_bytes = tile_rows * sizeof(uint16_t);
 
-  uint16_t& element(int lane, Half half, bool is_transposed) {
-    int row = lane / lanes_per_row;
-    int column = lane % lanes_per_row * halves + half;
-    return is_transposed ? rows[column][row] : rows[row][column];
+  Tile transposed() const {
+    Tile result;
+    for (int row = 0; row < tile_rows; ++row) {
+#pragma GCC unroll 8
+      for (int column = 0; column < tile_rows; ++column) result.rows[row][column] = rows[column][row];
+    }
+    return result;
   }
 
-  void to_register(WarpRegister& values, bool is_transposed) {
-    for (int lane = 0; lane < warp_size; ++lane) {
-      uint32_t upper_element = element(lane, upper, is_transposed);
-      values[lane] = upper_element << element_bits | element(lane, lower, is_transposed);
-    }
+  void to_register(WarpRegister& values, bool is_transposed) const {
+    uint32_t pairs[warp_size];
+    memcpy(pairs, (is_transposed ? transposed() : *this).rows, sizeof pairs);
+    KP_FOR_ALL_LANES(lane) values[lane] = pairs[lane];
   }
 
   void from_register(const WarpRegister& values, bool is_transposed) {
-    for (int lane = 0; lane < warp_size; ++lane) {
-      element(lane, lower, is_transposed) = values[lane];
-      element(lane, upper, is_transposed) = values[lane] >> element_bits;
-    }
+    uint32_t pairs[warp_size];
+    KP_FOR_ALL_LANES(lane) pairs[lane] = values[lane];
+    memcpy(rows, pairs, sizeof pairs);
+    if (is_transposed) *this = transposed();
   }
 
   uint16_t rows[tile_rows][tile_rows];
@@ -40,25 +43,24 @@ Action decode_transfer(Statement& statement, bool is_load, bool is_transposed) {
   statement.ignore({"x1", "x2", "x4"});
   Address address = statement.address(is_load ? 1 : 0, statement.space());
   std::vector<Register> registers = statement.regs(is_load ? 0 : 1);
-  Effect effect = is_load ? Effect::read : Effect::write;
+  if (registers.size() > most_tiles) statement.refuse();
+  Lanes givers = low_bits(all_lanes, registers.size() * tile_rows);
   return [=](Warp& warp, Lanes) {
     Access access(warp, address.space, Manner::whole_warp);
     access.count_as(Pattern::by_lane);
-    WarpRegister bases = warp[address.base];  // a result may overwrite them
-    int lane = 0;
-    for (Register reg : registers) {
-      Tile tile;
-      if (!is_load) tile.from_register(warp[reg], is_transposed);
-      for (auto& row : tile.rows) {
-        Span span = access.locate(lane, address.in(bases, lane), sizeof row, effect);
-        if (is_load) {
-          memcpy(row, access.read(lane, span), sizeof row);
-        } else {
-          access.write(lane, span, row);
-        }
-        ++lane;
-      }
-      if (is_load) tile.to_register(warp[reg], is_transposed);
+    WarpRegister addresses;
+    address.in_all(warp[address.base], addresses);
+    Tile tiles[most_tiles];
+    char* values = reinterpret_cast<char*>(tiles);
+    if (is_load) {
+      const char* loaded = access.load(givers, addresses, Tile::row_bytes, values);
+      if (loaded != values) memcpy(values, loaded, sizeof tiles);
+      for (size_t index = 0; index < registers.size(); ++index)
+        tiles[index].to_register(warp[registers[index]], is_transposed);
+    } else {
+      for (size_t index = 0; index < registers.size(); ++index)
+        tiles[index].from_register(warp[registers[index]], is_transposed);
+      access.store(givers, addresses, Tile::row_bytes, values);
     }
   };
 }

@@ -1,4 +1,5 @@
 // Barriers of a warp, a block and a cluster, and fences.
+#include "../machine/proxy.h"
 #include "semantics.h"
 
 namespace kp::emulator::synchronization {
@@ -43,10 +44,13 @@ Action decode_block_barrier(Statement& statement) {
 }
 
 Action decode_fence(Statement& statement) {
-  // These order one thread's own accesses by different paths, and the emulator has only one.
+  // Of the other paths to memory, only the async proxy's to shared memory is checked.
   if (statement.has("proxy") || statement.has("mbarrier_init")) {
+    bool is_checked = !statement.take_starting("async").empty() && !statement.has("global");
     statement.modifiers.clear();
-    return [](Warp&, Lanes) {};
+    return [=](Warp& warp, Lanes lanes) {
+      if (is_checked) fence_async_proxy(warp, lanes);
+    };
   }
   statement.take_starting("sync_restrict::");
   return [scope = Semantics(statement).scope](Warp& warp, Lanes lanes) { fence(warp, lanes, scope); };

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "../machine/ordering.h"
+#include "../machine/proxy.h"
 #include "../machine/races.h"
 #include "matrices.h"
 #include "tensor_map.h"
@@ -65,6 +66,7 @@ struct SharedFactor {
         uint32_t offset = layout.address(first_line + line, first_byte + byte);
         Span span = access.locate(0, warp.block.shared_address(offset), chunk_bytes, Effect::read);
         access.check_start(0, span, Effect::read);
+        require_proxy_fence(access, 0, all_lanes, span);
         lend(span, Use::reading, warp.pc);
         product.borrowed.push_back(span);
         memcpy(lines.row(line) + byte, span.data, chunk_bytes);

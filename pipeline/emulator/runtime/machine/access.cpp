@@ -52,6 +52,11 @@ void copy_bytes(char* to, const void* from, size_t bytes) {
   }
 }
 
+void overwrite(Span span, const void* value) {
+  if (span.region) span.region->mark_written(span.offset(), span.bytes);
+  copy_bytes(span.data, value, span.bytes);
+}
+
 }  // namespace
 
 [[gnu::cold]] std::string Access::summarize(int lane, Span span, Effect effect) const {
@@ -67,22 +72,23 @@ void copy_bytes(char* to, const void* from, size_t bytes) {
   return end_line(format("%s %s it", warp_.thread(lane).c_str(), verb_of(effect)), warp_.location(lane, pc_));
 }
 
-Epoch Access::epoch(int lane, const Region& region) const {
+Epoch Access::epoch(const Region& region) const {
   bool is_atomic = manner_ == Manner::strong || manner_ == Manner::observing;
   bool is_strong = is_atomic || (manner_ == Manner::volatile_data && !region.is_shared);
-  return {now, uint64_t(warp_.index), uint64_t(lane), manner_ == Manner::whole_warp, is_strong, warp_.block.id, pc_};
+  return {now, uint64_t(warp_.index), 0, manner_ == Manner::whole_warp, is_strong, warp_.block.id, pc_};
 }
 
-[[gnu::cold]] void Access::start_request(Pattern pattern) {
-  bool is_counted = pattern != Pattern::uncounted && space_ != Space::constant;
-  if (is_counted) request_ = std::make_unique<Request>(warp_.launch.counts[pc_], pattern);
-}
+Request& Access::request() { return request_ ? *request_ : request_.emplace(warp_.launch.counts[pc_], pattern_); }
 
-[[gnu::cold]] void Access::count(int lane, uint64_t address, Span span, Effect effect) {
-  if (span.region->is_shared) {
-    request_->add_shared(lane, address, span.bytes);
-  } else if (span.region != warp_.launch.parameters) {
-    request_->add_global(span, /*reads=*/effect != Effect::write, /*writes=*/effect != Effect::read);
+void Access::note_touch(int lane, Span span, Effect effect) {
+  Region& region = *span.region;
+  if (options.is_smoke_run) region.reach = std::max(region.reach, span.offset() + span.bytes);
+  if (region.is_argument && warp_.launch.concurrent.overlaps_caller) check_early_access(lane, span, effect);
+  if (pattern_ == Pattern::uncounted || &region == warp_.launch.parameters) return;
+  if (region.is_shared) {
+    request().add_shared(lane, region.start + span.offset(), span.bytes);
+  } else {
+    request().add_global(span, /*reads=*/effect != Effect::write, /*writes=*/effect != Effect::read);
   }
 }
 
@@ -159,7 +165,7 @@ Region& Access::find_global(int lane, uint64_t address, size_t bytes) {
 Span Access::locate(int lane, uint64_t address, size_t bytes, Effect effect, size_t alignment) {
   Space space = space_ == Space::generic ? space_of(address) : space_;
   if (space == Space::local) {
-    if (request_) request_->add_local(bytes);
+    if (pattern_ != Pattern::uncounted) request().add_local(bytes);
     return locate_in_stack(lane, address, bytes, effect);
   }
 
@@ -172,30 +178,120 @@ Span Access::locate(int lane, uint64_t address, size_t bytes, Effect effect, siz
   }
   Span span = {region, region->data + (address - region->start), bytes};
   region->touched_at = warp_.launch.started_at;
-  if (options.is_smoke_run) region->reach = std::max(region->reach, span.offset() + bytes);
   if (!alignment) alignment = bytes;
   bool is_surely_aligned = (address & (alignment - 1)) == 0 && alignment <= region->trusted_alignment;
   if (!is_surely_aligned) misaligned(lane, span, effect, alignment);
   if (effect != Effect::read && region->read_only) {
     fault(Error::changed_input, "a read-only input is changed: %s", describe(lane, span, effect).c_str());
   }
-  if (region->is_argument && warp_.launch.concurrent.overlaps_caller) check_early_access(lane, span, effect);
-  if (request_) count(lane, address, span, effect);
+  note_touch(lane, span, effect);
   return span;
 }
 
-void Access::check_owner(int lane, Span span, Effect effect) {
+// Most instructions stay within one region and break no rule. Otherwise this fails, and the lanes go one by one.
+bool Access::locate_all(Lanes lanes, const WarpRegister& addresses, size_t bytes, Effect effect, Footprint& footprint) {
+  int first = first_of(lanes);
+  Space space = space_ == Space::generic ? space_of(addresses[first]) : space_;
+  if (space == Space::local) return false;
+  bool is_shared = space == Space::shared;
+  Region& region = is_shared ? find_shared(first, addresses[first]) : find_global(first, addresses[first], bytes);
+  if (bytes > region.size || bytes > region.trusted_alignment || region.start & (bytes - 1)) return false;
+  if (effect != Effect::read && region.read_only) return false;
+
+  uint64_t start = region.start + (is_shared && space_ == Space::generic ? shared_window : 0);
+  uint64_t last = region.size - bytes;
+  uint64_t multiple = bytes;
+  uint64_t outside = 0;  // in its top bit
+  uint64_t gaps = 0;
+  uint64_t next = addresses[first] - start;
+  auto add = [&](int lane) {
+    uint64_t offset = footprint.offsets[lane] = addresses[lane] - start;
+    multiple |= offset;
+    outside |= offset | (last - offset);
+    gaps |= offset ^ next;
+    next += bytes;
+  };
+  if (lanes == all_lanes) {
+    KP_FOR_ALL_LANES(lane) add(lane);
+  } else {
+    for (int lane : each(lanes)) add(lane);
+  }
+  if (int64_t(outside) < 0 || multiple & (bytes - 1)) return false;
+  footprint.region = &region;
+  footprint.lanes = lanes;
+  footprint.bytes = bytes;
+  footprint.multiple = multiple;
+  footprint.is_contiguous = lanes == all_lanes && !gaps;
+  for (int lane : each(region.owned_words ? lanes : 0)) {
+    if (owner_of(footprint.of(lane), effect)) return false;
+  }
+
+  region.touched_at = warp_.launch.started_at;
+  bool may_be_early = region.is_argument && warp_.launch.concurrent.overlaps_caller;
+  if (footprint.is_contiguous && !may_be_early) {
+    if (!is_shared) note_touch(first, footprint.whole(), effect);  // in shared memory, it has no bank conflict
+  } else if (may_be_early || options.is_smoke_run || pattern_ != Pattern::uncounted) {
+    for (int lane : each(lanes)) note_touch(lane, footprint.of(lane), effect);
+  }
+  return true;
+}
+
+const char* Access::load(Lanes lanes, const WarpRegister& addresses, size_t bytes, char* values) {
+  Footprint footprint;
+  if (!locate_all(lanes, addresses, bytes, Effect::read, footprint)) {
+    for (int lane : each(lanes)) {
+      copy_bytes(values + lane * bytes, read(lane, locate(lane, addresses[lane], bytes, Effect::read)), bytes);
+    }
+    return values;
+  }
+  const Region& region = *footprint.region;
+  if (!region.read_only) {
+    if (options.check_races) record_read(*this, footprint);
+    bool may_be_unwritten = footprint.is_contiguous ? region.has_unwritten(footprint.offsets[0], warp_size * bytes)
+                                                    : region.unwritten_bytes > 0;
+    for (int lane : each(may_be_unwritten ? lanes : 0)) fill(lane, footprint.of(lane));
+  }
+  if (footprint.is_contiguous) return footprint.whole().data;
+  for (int lane : each(lanes)) copy_bytes(values + lane * bytes, footprint.of(lane).data, bytes);
+  return values;
+}
+
+void Access::store(Lanes lanes, const WarpRegister& addresses, size_t bytes, const char* values) {
+  Footprint footprint;
+  if (!locate_all(lanes, addresses, bytes, Effect::write, footprint)) {
+    for (int lane : each(lanes))
+      write(lane, locate(lane, addresses[lane], bytes, Effect::write), values + lane * bytes);
+    return;
+  }
+  if (options.check_races) record_write(*this, footprint, values + first_of(lanes) * bytes);
+  warp_.launch.made_progress();
+  if (footprint.is_contiguous) {
+    std::fill_n(warp_.last_store, warp_size, Pc(pc_));
+    return overwrite(footprint.whole(), values);
+  }
+  for (int lane : each(lanes)) {
+    warp_.last_store[lane] = pc_;
+    overwrite(footprint.of(lane), values + lane * bytes);
+  }
+}
+
+const AsyncOwner* Access::owner_of(Span span, Effect effect) const {
   size_t end = round_up(span.offset() + span.bytes, AsyncOwner::bytes) / AsyncOwner::bytes;
   for (size_t index = span.offset() / AsyncOwner::bytes; index < end; ++index) {
     const AsyncOwner& owner = span.region->async_owners[index];
     bool meets_writer = owner.writers && (effect == Effect::read || manner_ != Manner::copying);
-    bool meets_reader = owner.readers && effect != Effect::read;
-    if (!meets_writer && !meets_reader) continue;
-    bool is_product = warp_.program.annotations[owner.pc].opcode == "wgmma";
-    fault(Error::missing_wait, "missing wait: %s, which %s still owns%s%s", summarize(lane, span, effect).c_str(),
-          is_product ? "a wgmma" : "an asynchronous copy", own_end(lane, effect).c_str(),
-          end_line(is_product ? "the wgmma starts" : "the copy starts", warp_.program.location(owner.pc)).c_str());
+    if (meets_writer || (owner.readers && effect != Effect::read)) return &owner;
   }
+  return nullptr;
+}
+
+void Access::check_owner(int lane, Span span, Effect effect) {
+  const AsyncOwner* owner = owner_of(span, effect);
+  if (!owner) return;
+  bool is_product = warp_.program.annotations[owner->pc].opcode == "wgmma";
+  fault(Error::missing_wait, "missing wait: %s, which %s still owns%s%s", summarize(lane, span, effect).c_str(),
+        is_product ? "a wgmma" : "an asynchronous copy", own_end(lane, effect).c_str(),
+        end_line(is_product ? "the wgmma starts" : "the copy starts", warp_.program.location(owner->pc)).c_str());
 }
 
 void Access::fill(int lane, Span span) {
@@ -214,7 +310,7 @@ const char* Access::read(int lane, Span span) {
   Region* region = span.region;
   if (!region || region->read_only) return span.data;
   if (region->owned_words) check_owner(lane, span, Effect::read);
-  if (options.check_races) record_read(*this, lane, span);
+  if (options.check_races) record_read(*this, {lane, span});
   if (region->unwritten_bytes) fill(lane, span);
   return span.data;
 }
@@ -222,19 +318,18 @@ const char* Access::read(int lane, Span span) {
 void Access::write(int lane, Span span, const void* value) {
   if (Region* region = span.region) {
     if (region->owned_words) check_owner(lane, span, Effect::write);
-    if (options.check_races) record_write(*this, lane, span, static_cast<const char*>(value));
-    if (region->unwritten_bytes) region->mark_written(span.offset(), span.bytes);
+    if (options.check_races) record_write(*this, {lane, span}, static_cast<const char*>(value));
     warp_.last_store[lane] = pc_;
     warp_.launch.made_progress();
   }
-  copy_bytes(span.data, value, span.bytes);
+  overwrite(span, value);
 }
 
 void Access::check_update(int lane, Span span) {
   Region* region = span.region;
   if (!region) return;
   if (region->owned_words) check_owner(lane, span, Effect::update);
-  if (options.check_races) record_write(*this, lane, span, nullptr);
+  if (options.check_races) record_write(*this, {lane, span}, nullptr);
   if (region->unwritten_bytes) fill(lane, span);
   region->mark_written(span.offset(), span.bytes);
   warp_.last_store[lane] = pc_;
@@ -244,7 +339,7 @@ void Access::check_start(int lane, Span span, Effect effect) {
   Region* region = span.region;
   if (!region || region->read_only) return;
   if (region->owned_words) check_owner(lane, span, effect);
-  if (options.check_races) require_order(*this, lane, span, effect);
+  if (options.check_races) require_order(*this, {lane, span}, effect);
   if (effect == Effect::read && region->unwritten_bytes) fill(lane, span);
 }
 

@@ -1,7 +1,7 @@
 // The way from an instruction to memory, with every check on it.
 #pragma once
 
-#include <memory>
+#include <optional>
 
 #include "launch.h"
 
@@ -31,10 +31,15 @@ class Access {
 
   // Unless this is called, the access is left out of the launch's counts.
   void count_as(Pattern pattern) {
-    if (options.is_counting) start_request(pattern);
+    if (options.is_counting && space_ != Space::constant) pattern_ = pattern;
   }
 
-  // Checks the bounds and the alignment, which is `bytes` unless it is given.
+  // All the checks of a load or a store, whose `bytes` are a power of two. Each lane has as many in `values`.
+  // A load gives either `values`, or memory that is laid out the same.
+  const char* load(Lanes lanes, const WarpRegister& addresses, size_t bytes, char* values);
+  void store(Lanes lanes, const WarpRegister& addresses, size_t bytes, const char* values);
+
+  // The same in steps, for one lane. This checks the bounds and the alignment, which is `bytes` unless it is given.
   Span locate(int lane, uint64_t address, size_t bytes, Effect effect, size_t alignment = 0);
 
   const char* read(int lane, Span span);
@@ -51,18 +56,20 @@ class Access {
   std::string own_end(int lane, Effect effect) const;
 
   Warp& warp() const { return warp_; }
-  Epoch epoch(int lane, const Region& region) const;
+  Epoch epoch(const Region& region) const;  // of lane 0
   Manner manner() const { return manner_; }
 
  private:
-  void start_request(Pattern pattern);
-  void count(int lane, uint64_t address, Span span, Effect effect);
+  bool locate_all(Lanes lanes, const WarpRegister& addresses, size_t bytes, Effect effect, Footprint& footprint);
+  void note_touch(int lane, Span span, Effect effect);
+  Request& request();
   Span locate_in_stack(int lane, uint64_t address, size_t bytes, Effect effect);
   Region& find_shared(int lane, uint32_t address);
   Region& find_global(int lane, uint64_t address, size_t bytes);
   Span overrun(int lane, Region& region, uint64_t address, size_t bytes, Effect effect);
   void misaligned(int lane, Span span, Effect effect, size_t alignment);
   void check_early_access(int lane, Span span, Effect effect);
+  const AsyncOwner* owner_of(Span span, Effect effect) const;
   void check_owner(int lane, Span span, Effect effect);
   void fill(int lane, Span span);
 
@@ -72,7 +79,8 @@ class Access {
   Pc pc_;
   Region* last_global_ = nullptr;
   Region* last_shared_ = nullptr;
-  std::unique_ptr<Request> request_;
+  Pattern pattern_ = Pattern::uncounted;
+  std::optional<Request> request_;
 };
 
 }  // namespace kp::emulator

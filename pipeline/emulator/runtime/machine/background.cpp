@@ -73,6 +73,7 @@ void Background::clear() {
     for (auto& queue : small) queue.group_ends.clear();
     for (auto& queue : bulk) queue.group_ends.clear();
   }
+  proxy_fence.lanes = 0;
   has_fenced_products = false;
   started_products = finished_products = 0;
   product_group_ends.clear();

@@ -44,6 +44,13 @@ struct CopyQueue {
   std::vector<uint64_t> group_ends;  // the serial after each group that has not been waited for
 };
 
+// A warp's latest fence.proxy.async.
+struct ProxyFence {
+  Lanes lanes = 0;
+  Tick tick = 0;
+  VectorClock known_before;
+};
+
 struct Background {
   void clear();
   bool has_products() const { return finished_products < started_products; }
@@ -51,6 +58,8 @@ struct Background {
   bool has_copies = false;
   CopyQueue<SmallCopy> small[warp_size];
   CopyQueue<BulkCopy> bulk[warp_size];
+
+  ProxyFence proxy_fence;
 
   bool has_fenced_products = false;
   // Counts of wgmmas.

@@ -125,6 +125,12 @@ std::string Block::title() const {
   return format("kernel '%s', block %s", source_name(launch.program.kernel->name).c_str(), text_of(position).c_str());
 }
 
+std::string Block::author_of(const Epoch& epoch) const {
+  std::string author = epoch.actor >= first_copy_engine ? "an asynchronous copy" : "a wgmma";
+  if (epoch.actor < first_tensor_core) author = launch.thread_name(epoch.actor * warp_size + epoch.lane);
+  return epoch.block == id ? author : author + " of another block";
+}
+
 std::string Block::describe_spin(Span location) const {
   if (!location.region) return "spins";
   std::string where = format("offset %zu of %s", location.offset(), location.region->name.c_str());

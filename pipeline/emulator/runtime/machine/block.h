@@ -41,6 +41,7 @@ struct Block {
   Region* shared_near(uint32_t address);
 
   std::string title() const;
+  std::string author_of(const Epoch& epoch) const;
   std::string describe_spin(Span location) const;
 
   Launch& launch;

@@ -10,32 +10,46 @@ namespace {
 
 constexpr size_t sector_bytes = 32;
 constexpr size_t bank_bytes = 4;
-constexpr int banks = 32;
 constexpr char unit_separator = '\x1f';  // no path has one
 
 }  // namespace
 
-[[gnu::cold]] Request::~Request() {
+Request::~Request() {
   count_sectors();
   count_conflicts();
 }
 
 // An allocation starts on a sector, so offsets serve as addresses, and are the same on every machine.
-[[gnu::cold]] void Request::add_global(Span span, bool reads, bool writes) {
+void Request::add_global(Span span, bool reads, bool writes) {
   if (reads) counts_.bytes_read += span.bytes;
   if (writes) counts_.bytes_written += span.bytes;
-  ranges_.push_back({span.region, span.offset(), span.offset() + span.bytes});
+  Range range = {span.region, span.offset(), span.offset() + span.bytes};
+  bool goes_on = !ranges_.empty() && ranges_.back().region == range.region && ranges_.back().end == range.start;
+  if (goes_on) {
+    ranges_.back().end = range.end;
+  } else {
+    ranges_.reserve(warp_size);
+    ranges_.push_back(range);
+  }
 }
 
 // One pass serves 128 bytes. So 8-byte accesses go by half-warps, and 16-byte ones by quarters.
-[[gnu::cold]] void Request::add_shared(int lane, uint32_t address, size_t bytes) {
+void Request::add_shared(int lane, uint32_t address, size_t bytes) {
   if (pattern_ != Pattern::by_lane) return;
   int words_each = std::max<int>(bytes / bank_bytes, 1);
   int phase = lane / (banks / words_each);
-  for (int word = 0; word < words_each; ++word) words_.push_back({phase, uint32_t(address / bank_bytes + word)});
+  if (std::exchange(phase_, phase) != phase) count_conflicts();
+  for (int index = 0; index < words_each; ++index) {
+    uint32_t word = address / bank_bytes + index;
+    uint32_t bank = 1u << word % banks;
+    bool is_bank_busy = std::exchange(busy_banks_, busy_banks_ | bank) & bank;
+    // Lanes that want the same word share it.
+    if (is_bank_busy && std::find(words_, words_ + word_count_, word) != words_ + word_count_) continue;
+    words_[word_count_++] = word;
+  }
 }
 
-[[gnu::cold]] void Request::count_sectors() {
+void Request::count_sectors() {
   std::sort(ranges_.begin(), ranges_.end(),
             [](const Range& a, const Range& b) { return std::tie(a.region, a.start) < std::tie(b.region, b.start); });
   size_t distinct_bytes = 0;
@@ -52,19 +66,14 @@ constexpr char unit_separator = '\x1f';  // no path has one
   counts_.sectors_needed += round_up(distinct_bytes, sector_bytes) / sector_bytes;
 }
 
-// Lanes that want the same word share it. Different words of one bank take a pass each.
-[[gnu::cold]] void Request::count_conflicts() {
-  for (auto first = words_.begin(); first != words_.end();) {
-    auto is_later = [&](const Word& word) { return word.phase != first->phase; };
-    auto last = std::find_if(first, words_.end(), is_later);
+// Different words of one bank take a pass each.
+void Request::count_conflicts() {
+  if (word_count_ > count_of(busy_banks_)) {
     int passes[banks] = {};
-    for (auto word = first; word != last; ++word) {
-      auto is_same = [&](const Word& other) { return other.index == word->index; };
-      if (std::none_of(first, word, is_same)) ++passes[word->index % banks];
-    }
+    for (int index = 0; index < word_count_; ++index) ++passes[words_[index] % banks];
     counts_.bank_conflicts += *std::max_element(passes, passes + banks) - 1;
-    first = last;
   }
+  word_count_ = busy_banks_ = 0;
 }
 
 [[gnu::cold]] std::vector<std::string> describe_counts(const Program& program, const std::vector<Counts>& counts,

@@ -34,7 +34,7 @@ class Request {
   ~Request();
 
   void add_global(Span span, bool reads, bool writes);
-  void add_shared(int lane, uint32_t address, size_t bytes);
+  void add_shared(int lane, uint32_t address, size_t bytes);  // once for each lane, in their order
   void add_local(size_t bytes) { counts_.local_bytes += bytes; }
 
  private:
@@ -43,10 +43,7 @@ class Request {
     size_t start;
     size_t end;
   };
-  struct Word {
-    int phase;
-    uint32_t index;
-  };
+  static constexpr int banks = 32;
 
   void count_sectors();
   void count_conflicts();
@@ -54,7 +51,12 @@ class Request {
   Counts& counts_;
   Pattern pattern_;
   std::vector<Range> ranges_;
-  std::vector<Word> words_;
+
+  // Of the lanes that one pass over shared memory could serve.
+  int phase_ = 0;
+  uint32_t words_[banks];
+  int word_count_ = 0;
+  uint32_t busy_banks_ = 0;
 };
 
 // A line for each instruction that ran: the launch's number, the kernel, the counts, and the places it was inlined in.

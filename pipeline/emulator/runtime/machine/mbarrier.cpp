@@ -124,7 +124,7 @@ FoundMbarrier find_mbarrier(Warp& warp, int lane, Space space, uint64_t address)
     fault(Error::uninitialized_mbarrier, "an mbarrier is used before its init: %s",
           access.describe(lane, location, Effect::update).c_str());
   }
-  if (options.check_races) require_order(access, lane, location, Effect::read);
+  if (options.check_races) require_order(access, {lane, location}, Effect::read);
   return {found->second, location};
 }
 

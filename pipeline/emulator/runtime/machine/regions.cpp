@@ -1,8 +1,8 @@
 #include "regions.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <list>
@@ -47,44 +47,68 @@ Region* allocate_zeros(size_t bytes, const std::string& name) {
   return allocations()[region->start + bytes + margin] = region;
 }
 
+constexpr size_t flags_per_word = 64;
+
+// Calls `visit` with the index of each word that has flags for these bytes, and with the mask of those.
+template <class Visit>
+void for_each_word(size_t offset, size_t bytes, Visit visit) {
+  for (size_t end = offset + bytes; offset < end;) {
+    size_t count = std::min(end - offset, flags_per_word - offset % flags_per_word);
+    visit(offset / flags_per_word, low_bits(~0ull, count) << offset % flags_per_word, count);
+    offset += count;
+  }
+}
+
+// Leaves no pages behind, but keeps the addresses. Linux can since 5.7.
+bool move_pages([[maybe_unused]] char* from, [[maybe_unused]] char* to, [[maybe_unused]] size_t bytes) {
+#ifdef MREMAP_DONTUNMAP
+  return mremap(from, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, to) == to;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
-History::~History() { free(cells_); }
-
-void History::refine(size_t multiple, size_t region_bytes) {
-  int shift = std::min(shift_, __builtin_ctzll(multiple));
-  size_t count = (region_bytes >> shift) + 1;
-  Cell* finer = static_cast<Cell*>(calloc(count, sizeof(Cell)));
-  if (!finer) fault(Error::unsupported, "a race check on %zu bytes, for lack of memory", region_bytes);
-  for (size_t index = 0; cells_ && index < count; ++index) {
-    const Cell& cell = cells_[index >> (shift_ - shift)];
-    if (cell.write.tick || cell.read.tick) finer[index] = cell;  // the rest stay untouched pages
-  }
-  free(cells_);
-  cells_ = finer;
-  shift_ = shift;
+void prefer_huge_pages(void* data, size_t bytes) {
+  constexpr size_t least_bytes = 4 << 20;
+  if (bytes < least_bytes) return;
+  size_t into_page = uint64_t(data) % getpagesize();
+  madvise(static_cast<char*>(data) - into_page, bytes + into_page, MADV_HUGEPAGE);
 }
 
 void Region::forget_contents() {
   memset(data, nan_byte, size);
-  new_since = ++now;
+  history.clear();
   if (owned_words) async_owners.clear();
   owned_words = 0;
   if (!options.tuning) return;
-  unwritten.assign(size, 1);
+  unwritten.assign(size / flags_per_word + 1, ~0ull);
   unwritten_bytes = size;
 }
 
 void Region::mark_written(size_t offset, size_t bytes) {
   if (!unwritten_bytes) return;
-  uint8_t* flags = &unwritten[offset];
-  for (size_t index = 0; index < bytes; ++index) unwritten_bytes -= flags[index];
-  memset(flags, 0, bytes);
+  for_each_word(offset, bytes, [&](size_t index, uint64_t mask, size_t count) {
+    uint64_t found = unwritten[index] & mask;
+    if (!found) return;
+    unwritten_bytes -= found == mask ? count : __builtin_popcountll(found);
+    unwritten[index] ^= found;
+  });
+}
+
+bool Region::has_unwritten(size_t offset, size_t bytes) const {
+  if (!unwritten_bytes) return false;
+  uint64_t found = 0;
+  for_each_word(offset, bytes, [&](size_t index, uint64_t mask, size_t) { found |= unwritten[index] & mask; });
+  return found;
 }
 
 Region* allocate(size_t bytes, const std::string& name) {
   Region* region = allocate_zeros(bytes, name);
-  if (region && !options.is_smoke_run) region->forget_contents();
+  if (!region || options.is_smoke_run) return region;
+  prefer_huge_pages(region->data, bytes);
+  region->forget_contents();
   return region;
 }
 
@@ -107,7 +131,9 @@ void keep_host_out(Region& region) {
   if (uint64_t(region.data) != region.start) return;
   char* elsewhere = map_pages(region.size, PROT_READ | PROT_WRITE);
   if (!elsewhere) return;
-  if (!options.is_smoke_run) memcpy(elsewhere, region.data, region.size);
+  size_t whole_pages = round_up(region.size, getpagesize());
+  if (!options.is_smoke_run && !move_pages(region.data, elsewhere, whole_pages))
+    memcpy(elsewhere, region.data, region.size);
   madvise(region.data, region.size, MADV_DONTNEED);
   mprotect(region.data, region.size, PROT_NONE);
   region.data = elsewhere;
@@ -141,8 +167,7 @@ Region* find_region(uint64_t address, size_t bytes) {
 }
 
 void fill_unwritten(Span span, const void* reader, std::string (*describe)(Span, const void*), const void* context) {
-  const uint8_t* flags = &span.region->unwritten[span.offset()];
-  if (!memchr(flags, 1, span.bytes)) return;
+  if (!span.region->has_unwritten(span.offset(), span.bytes)) return;
   std::vector<UnwrittenRead>& reads = findings.unwritten_reads;
   size_t number = 0;
   while (number < reads.size() && reads[number].reader != reader) ++number;
@@ -150,7 +175,7 @@ void fill_unwritten(Span span, const void* reader, std::string (*describe)(Span,
 
   bool is_chosen = options.filled_reader == every_reader || size_t(options.filled_reader) == number;
   for (size_t index = 0; index < span.bytes; ++index) {
-    if (flags[index]) span.data[index] = is_chosen ? options.filler : nan_byte;
+    if (span.region->has_unwritten(span.offset() + index, 1)) span.data[index] = is_chosen ? options.filler : nan_byte;
   }
 }
 

@@ -4,36 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "vector_clock.h"
+#include "history.h"
 
 namespace kp::emulator {
-
-// The history of a few bytes. Two readers will do: the latest, and one that it is not ordered after.
-struct Cell {
-  Epoch write;
-  Epoch read;
-  Epoch other_read;
-};
-
-// A cell for each granule. Granules start large, and are split when a smaller access comes.
-class History {
- public:
-  History() = default;
-  History(const History&) = delete;
-  ~History();
-
-  Cell* cell_at(size_t offset, size_t bytes, size_t region_bytes) {
-    if (!cells_ || (offset | bytes) & (granule() - 1)) refine(offset | bytes, region_bytes);
-    return cells_ + (offset >> shift_);
-  }
-  size_t granule() const { return size_t(1) << shift_; }
-
- private:
-  void refine(size_t multiple, size_t region_bytes);
-
-  Cell* cells_ = nullptr;
-  int shift_ = 4;  // the logarithm of the granule
-};
 
 // The asynchronous work that owns a word of shared memory.
 struct AsyncOwner {
@@ -49,6 +22,7 @@ struct Region {
   }
   void forget_contents();
   void mark_written(size_t offset, size_t bytes);
+  bool has_unwritten(size_t offset, size_t bytes) const;
 
   std::string name;
   uint64_t start = 0;  // as kernels and host code know it
@@ -62,11 +36,10 @@ struct Region {
   bool is_argument = false;  // a tensor of the call, which the caller's earlier work may still be using
   size_t trusted_alignment = ~size_t(0);
 
-  Tick new_since = 0;   // earlier history is that of another block's memory
   Tick touched_at = 0;  // of the latest launch that has touched it, in global memory
   size_t reach = 0;     // in a smoke run, the end of the highest byte that was touched
   History history;
-  std::vector<uint8_t> unwritten;  // 1 for each such byte
+  std::vector<uint64_t> unwritten;  // a bit for each byte
   size_t unwritten_bytes = 0;
   std::vector<AsyncOwner> async_owners;
   size_t owned_words = 0;
@@ -80,6 +53,28 @@ struct Span {
 
   size_t offset() const { return data - region->data; }
 };
+
+// What some lanes touch with one instruction: as many bytes each, in one region.
+struct Footprint {
+  Footprint() = default;
+  Footprint(int lane, Span span) : region(span.region), lanes(only(lane)), bytes(span.bytes) {
+    offsets[lane] = span.offset();
+    multiple = offsets[lane] | bytes;
+  }
+
+  Span of(int lane) const { return {region, region->data + offsets[lane], bytes}; }
+  Span whole() const { return {region, region->data + offsets[0], warp_size * bytes}; }  // if it is contiguous
+
+  Region* region;
+  Lanes lanes;
+  size_t bytes;
+  size_t multiple;             // any power of two that divides this divides `bytes` and each offset
+  bool is_contiguous = false;  // all 32 lanes, each just after the one before
+  WarpRegister offsets;
+};
+
+// Faulting in small pages takes longer than all else that is done with a large tensor.
+void prefer_huge_pages(void* data, size_t bytes);
 
 // These have unused addresses on both sides, so that a stray access can be traced to them.
 Region* allocate(size_t bytes, const std::string& name);  // null if there is no room

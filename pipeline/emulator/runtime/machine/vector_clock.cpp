@@ -52,16 +52,16 @@ void VectorClock::assign(std::vector<Fact>& facts) {
   facts_ = facts.empty() ? nullptr : std::make_shared<const std::vector<Fact>>(std::move(facts));
 }
 
-bool VectorClock::covers(const Epoch& epoch) const {
-  if (!facts_) return false;
+Lanes VectorClock::covered_lanes(const Epoch& epoch) const {
+  if (!facts_) return 0;
+  Lanes lanes = 0;
   auto is_of_earlier_block = [&](const Fact& fact) { return fact.block < epoch.block; };
   auto fact = std::partition_point(facts_->begin(), facts_->end(), is_of_earlier_block);
   for (; fact != facts_->end() && fact->block == epoch.block; ++fact) {
-    bool has_lane = epoch.by_whole_warp || includes(fact->lanes, epoch.lane);
-    bool is_about_it = fact->actor == every_actor || (fact->actor == epoch.actor && has_lane);
-    if (is_about_it && epoch.tick < fact->tick) return true;
+    bool is_about_it = fact->actor == every_actor || fact->actor == epoch.actor;
+    if (is_about_it && epoch.tick < fact->tick) lanes |= fact->lanes;
   }
-  return false;
+  return lanes && epoch.by_whole_warp ? all_lanes : lanes;
 }
 
 void VectorClock::add(const VectorClock& other) {
@@ -82,6 +82,18 @@ void VectorClock::forget(uint32_t block) {
     if (fact.block == block) fact.lanes = 0;
   }
   assign(facts);
+}
+
+VectorClock VectorClock::marked(uint32_t bit) const {
+  VectorClock clock;
+  if (empty()) return clock;
+  std::vector<Fact> facts = *facts_;
+  for (Fact& fact : facts) {
+    if (fact.block & bit) fact.lanes = 0;
+    fact.block |= bit;
+  }
+  clock.assign(facts);
+  return clock;
 }
 
 bool View::is(const View& other) const {

@@ -45,9 +45,13 @@ class VectorClock {
 
   bool empty() const { return !facts_; }
   bool is(const VectorClock& other) const { return facts_ == other.facts_; }
-  bool covers(const Epoch& epoch) const;
+  // The lanes in which such an epoch is covered, whatever its own is.
+  Lanes covered_lanes(const Epoch& epoch) const;
+  bool covers(const Epoch& epoch) const { return includes(covered_lanes(epoch), epoch.lane); }
   void add(const VectorClock& other);
   void forget(uint32_t block);
+  // What it says of blocks that lack this bit, said of blocks that have it.
+  VectorClock marked(uint32_t bit) const;
 
  private:
   void assign(std::vector<Fact>& facts);

@@ -30,6 +30,13 @@ class Warp {
   WarpRegister& operator[](Register reg) { return registers_[reg]; }
   const WarpRegister& operator[](Register reg) const { return registers_[reg]; }
   void set(Register reg, Lanes lanes, const WarpRegister& values);
+  // `fill` writes all the lanes of the register that it is given, which may be one that it reads.
+  template <class Fill>
+  void compute(Register reg, Lanes lanes, Fill fill) {
+    WarpRegister spare;
+    fill(lanes == all_lanes ? registers_[reg] : spare);
+    if (lanes != all_lanes) set(reg, lanes, spare);
+  }
   Lanes where(Register predicate, bool negated = false) const;
 
   // For instructions that decide what a lane does next.

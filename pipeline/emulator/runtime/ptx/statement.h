@@ -32,6 +32,10 @@ struct Address {
 
   // 32-bit arithmetic wraps, and compilers rely on that.
   uint64_t in(const WarpRegister& bases, int lane) const { return low_bits(bases[lane] + offset, bits); }
+  void in_all(const WarpRegister& bases, WarpRegister& addresses) const {
+    uint64_t mask = low_bits(~0ull, bits);
+    KP_FOR_ALL_LANES(lane) addresses[lane] = (bases[lane] + offset) & mask;
+  }
 };
 
 struct Predicate {

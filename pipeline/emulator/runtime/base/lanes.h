@@ -4,6 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include <array>
+
 namespace kp::emulator {
 
 constexpr int warp_size = 32;
@@ -30,6 +32,16 @@ struct each {
 // A loop for the compiler to vectorise. No lane may read what another writes, but a result may be an operand too.
 #define KP_FOR_ALL_LANES(lane) _Pragma("GCC ivdep") for (int lane = 0; lane < warp_size; ++lane)
 
+// For a body that may go in such a loop.
+template <class Body>
+void for_lanes(Lanes lanes, Body body) {
+  if (lanes == all_lanes) {
+    KP_FOR_ALL_LANES(lane) body(lane);
+  } else {
+    for (int lane : each(lanes)) body(lane);
+  }
+}
+
 // The bits above a register's own width mean nothing: whoever reads it cuts it to the instruction's type.
 struct WarpRegister {
   uint64_t& operator[](int lane) { return values[lane]; }
@@ -37,7 +49,7 @@ struct WarpRegister {
   void fill(uint64_t value) {
     for (uint64_t& each_value : values) each_value = value;
   }
-  alignas(16) uint64_t values[warp_size];
+  alignas(32) uint64_t values[warp_size];
 };
 
 // An index into a warp's registers. Constants, addresses of variables and special registers are among them.
@@ -53,6 +65,26 @@ To bit_cast(From from) {
   To to;
   __builtin_memcpy(&to, &from, sizeof to);
   return to;
+}
+
+// The compiler would not vectorise a branch.
+template <class Word>
+Word select(bool condition, Word if_true, Word if_false) {
+  Word mask = -Word(condition);
+  return (if_true & mask) | (if_false & ~mask);
+}
+
+// The lanes for which `holds` is true.
+template <class Holds>
+Lanes lanes_where(Holds holds) {
+  static constexpr auto bits = [] {
+    std::array<Lanes, warp_size> each_bit = {};
+    for (int lane = 0; lane < warp_size; ++lane) each_bit[lane] = 1u << lane;
+    return each_bit;
+  }();
+  Lanes lanes = 0;
+  for (int lane = 0; lane < warp_size; ++lane) lanes |= bits[lane] & -Lanes(holds(lane));
+  return lanes;
 }
 
 struct Triple {

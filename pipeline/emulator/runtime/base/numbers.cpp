@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "vectors.h"
+
 namespace kp::emulator {
 namespace {
 
@@ -112,7 +114,100 @@ uint64_t encode_scale(double value, Rounding rounding, bool saturate) {
   return std::min<uint64_t>(exponent + bias, saturate ? largest : largest + 1);
 }
 
+// Of a format that is narrower than a double and has a sign. It has no branches, so that a loop over it is vectorised.
+class Decoder {
+ public:
+  explicit Decoder(const Format& format)
+      : format_(format),
+        largest_(largest_finite(format)),
+        infinity_(format.specials == Format::infinity_and_nan ? infinity_bits(format) : 0) {}
+
+  double operator()(uint64_t bits) const {
+    bits >>= format_.padding_bits;
+    uint64_t sign = bits >> format_.magnitude_bits() << 63;
+    int64_t magnitude = bits & ones(format_.magnitude_bits());
+    // A subnormal value is what its mantissa adds to the least normal one.
+    uint64_t least_normal = bit_cast<uint64_t>(power_of_two(1 - format_.bias()));
+    uint64_t moved = magnitude << (float64.mantissa_bits - format_.mantissa_bits);
+    uint64_t subnormal = bit_cast<uint64_t>(bit_cast<double>(least_normal + moved) - bit_cast<double>(least_normal));
+    uint64_t normal = bit_cast<uint64_t>(power_of_two(-format_.bias())) + moved;
+    uint64_t finite = select(magnitude < int64_t(1) << format_.mantissa_bits, subnormal & ones(63), normal);
+    uint64_t special = select(magnitude == infinity_, sign | infinity_bits(float64), bit_cast<uint64_t>(double(NAN)));
+    return bit_cast<double>(select(magnitude > largest_, special, sign | finite));
+  }
+
+ private:
+  Format format_;
+  int64_t largest_;
+  int64_t infinity_;
+};
+
+void decode_narrow(const Format& format, const WarpRegister& packed, int shift, WarpDoubles& values) {
+  Decoder decoder(format);
+  KP_FOR_ALL_LANES(lane) values[lane] = decoder(packed[lane] >> shift);
+}
+
+void decode_floats(const WarpRegister& packed, int shift, WarpDoubles& values) {
+  KP_FOR_ALL_LANES(lane) values[lane] = as_float(packed[lane] >> shift);
+}
+
+// To the nearest. Adding a power of two whose last bit is one step of the format has the host do the rounding.
+void encode_narrow(const Format& given, const WarpDoubles& values, bool saturate, WarpRegister& bits) {
+  const Format format = given;
+  int64_t largest = largest_finite(format);
+  int64_t overflow = saturate || format.specials == Format::finite_only ? largest : largest + 1;
+  int64_t least_normal = bit_cast<int64_t>(power_of_two(1 - format.bias()));
+  int64_t huge = bit_cast<int64_t>(power_of_two(huge_exponent));
+  int64_t infinity = infinity_bits(float64);
+  int dropped_bits = float64.mantissa_bits - format.mantissa_bits;
+  KP_FOR_ALL_LANES(lane) {
+    uint64_t value = bit_cast<uint64_t>(values[lane]);
+    int64_t unlimited = value & ones(63);
+    int64_t magnitude = select(unlimited > huge, huge, unlimited);
+    int64_t power = select(magnitude > least_normal, magnitude & infinity, least_normal);
+    int64_t addend = power + (int64_t(dropped_bits) << float64.mantissa_bits);
+    int64_t steps = bit_cast<int64_t>(bit_cast<double>(magnitude) + bit_cast<double>(addend)) - addend;
+    int64_t rounded = (uint64_t(power - least_normal) >> dropped_bits) + steps;
+    uint64_t number = value >> 63 << format.magnitude_bits() | select(rounded > largest, overflow, rounded);
+    bits[lane] = select(unlimited > infinity, ones(format.magnitude_bits()), number) << format.padding_bits;
+  }
+}
+
+void flush_below(double least_normal, WarpDoubles& values) {
+  KP_FOR_ALL_LANES(lane) {
+    uint64_t bits = bit_cast<uint64_t>(values[lane]);
+    bool is_subnormal = int64_t(bits & ones(63)) < bit_cast<int64_t>(least_normal);
+    values[lane] = bit_cast<double>(select(is_subnormal, bits & ~ones(63), bits));
+  }
+}
+
+void encode_floats(const WarpDoubles& values, WarpRegister& bits) {
+  KP_FOR_ALL_LANES(lane) bits[lane] = bits_of(float(values[lane]));
+}
+
 }  // namespace
+
+void decode_all(Type type, const WarpRegister& packed, int element, WarpDoubles& values) {
+  static const auto for_floats = fastest<decode_floats>();
+  static const auto for_narrow = fastest<decode_narrow>();
+  const Format& format = *type.format;
+  int shift = element * type.bits;
+  if (&format == &float32) return for_floats(packed, shift, values);
+  if (&format != &float64 && &format != &scale_e8m0) return for_narrow(format, packed, shift, values);
+  for (int lane = 0; lane < warp_size; ++lane) values[lane] = decode(format, type.element(packed[lane], element));
+}
+
+void encode_all(const Format& format, const WarpDoubles& values, Lanes lanes, Rounding rounding, bool saturate,
+                WarpRegister& bits) {
+  static const auto for_floats = fastest<encode_floats>();
+  static const auto for_narrow = fastest<encode_narrow>();
+  if (rounding == Rounding::nearest_even) {
+    if (&format == &float32 && !saturate) return for_floats(values, bits);
+    if (&format != &float64 && &format != &scale_e8m0) return for_narrow(format, values, saturate, bits);
+  }
+  bits.fill(0);
+  for (int lane : each(lanes)) bits[lane] = encode(format, values[lane], rounding, saturate);
+}
 
 const Type* type_named(std::string_view name) {
   for (const NamedType& named : named_types) {
@@ -139,26 +234,26 @@ uint64_t encode(const Format& format, double value, Rounding rounding, bool satu
 double decode(const Format& format, uint64_t bits) {
   if (&format == &float64) return bit_cast<double>(bits);
   if (&format == &float32) return as_float(bits);
-  bits >>= format.padding_bits;
-  bool is_negative = bits >> format.magnitude_bits() & 1;
-  double sign = is_negative ? -1 : 1;
-  uint64_t magnitude = bits & ones(format.magnitude_bits());
-  if (magnitude > largest_finite(format)) {
-    bool is_infinite = format.specials == Format::infinity_and_nan && magnitude == infinity_bits(format);
-    return is_infinite ? sign * INFINITY : NAN;
-  }
-  int exponent = int(magnitude >> format.mantissa_bits);
-  if (&format == &scale_e8m0) return power_of_two(exponent - format.bias());
-  int64_t mantissa = magnitude & ones(format.mantissa_bits);
-  if (exponent > 0) mantissa += int64_t(1) << format.mantissa_bits;
-  // Subnormal values are as far apart as the least normal ones.
-  double step = power_of_two(std::max(exponent, 1) - format.bias() - format.mantissa_bits);
-  return sign * double(mantissa) * step;
+  if (&format != &scale_e8m0) return Decoder(format)(bits);
+  uint64_t exponent = bits & ones(format.exponent_bits);
+  return exponent > largest_finite(format) ? NAN : power_of_two(int(exponent) - format.bias());
 }
 
 double flushed(const Format& format, double value) {
   double least_normal = power_of_two(1 - format.bias());
   return fabs(value) < least_normal ? copysign(0, value) : value;
+}
+
+void flush_encoded(const Format& format, WarpRegister& bits) {
+  uint64_t exponent_mask = infinity_bits(format) << format.padding_bits;
+  uint64_t sign_mask = uint64_t(1) << (format.magnitude_bits() + format.padding_bits);
+  // Less one, only an exponent of zero has its top bit set.
+  KP_FOR_ALL_LANES(lane) bits[lane] &= sign_mask | ((((bits[lane] & exponent_mask) - 1) >> 63) - 1);
+}
+
+void flush_all(const Format& format, WarpDoubles& values) {
+  static const auto loop = fastest<flush_below>();
+  loop(power_of_two(1 - format.bias()), values);
 }
 
 }  // namespace kp::emulator

@@ -43,11 +43,14 @@ struct Type {
 
   int width() const { return bits * count; }
   // An integer's value, with its sign if it has one.
-  uint64_t extended(uint64_t value) const { return is_signed ? sign_extended(value, bits) : low_bits(value, bits); }
+  uint64_t extended(uint64_t value) const {
+    uint64_t sign = uint64_t(is_signed) << (bits - 1);  // vectors have no signed shift of 64 bits
+    return (low_bits(value, bits) ^ sign) - sign;
+  }
   uint64_t element(uint64_t packed, int index) const { return low_bits(packed >> (index * bits), bits); }
   bool is_less(uint64_t a, uint64_t b) const {
-    if (is_signed) return sign_extended(a, bits) < sign_extended(b, bits);
-    return low_bits(a, bits) < low_bits(b, bits);
+    uint64_t flip = uint64_t(!is_signed) << 63;
+    return int64_t(a << (64 - bits) ^ flip) < int64_t(b << (64 - bits) ^ flip);
   }
   // The nearest value that an integer type of under 64 bits has.
   int64_t clamped(int64_t value) const;
@@ -63,15 +66,36 @@ enum class Rounding { nearest_even, toward_zero, down, up, nearest_away };
 uint64_t encode(const Format& format, double value, Rounding rounding = Rounding::nearest_even, bool saturate = false);
 double decode(const Format& format, uint64_t bits);
 
+// A floating value for each lane.
+struct WarpDoubles {
+  double& operator[](int lane) { return values[lane]; }
+  double operator[](int lane) const { return values[lane]; }
+  alignas(32) double values[warp_size];
+};
+
+// `decode` for a whole warp, of one element of each lane.
+void decode_all(Type type, const WarpRegister& packed, int element, WarpDoubles& values);
+// `encode` for these lanes at least.
+void encode_all(const Format& format, const WarpDoubles& values, Lanes lanes, Rounding rounding, bool saturate,
+                WarpRegister& bits);
+
+// Puts `upper` above the `bits` bits that `lower` has.
+inline void join_pairs(const WarpRegister& upper, int bits, WarpRegister& lower) {
+  KP_FOR_ALL_LANES(lane) lower[lane] |= upper[lane] << bits;
+}
+
 inline float as_float(uint64_t bits) { return bit_cast<float>(uint32_t(bits)); }
 // A GPU's arithmetic gives only one NaN.
 inline uint64_t bits_of(float value) {
   constexpr uint32_t canonical_nan = 0x7fffffff;
-  return isnan(value) ? canonical_nan : bit_cast<uint32_t>(value);
+  return select<uint32_t>(value != value, canonical_nan, bit_cast<uint32_t>(value));
 }
 
 // A subnormal value becomes a zero of its sign.
 double flushed(const Format& format, double value);
+void flush_all(const Format& format, WarpDoubles& values);
+// For a result, since it is the rounded one that may be subnormal.
+void flush_encoded(const Format& format, WarpRegister& bits);
 
 // .sat, which makes a NaN zero.
 inline double within_0_and_1(double value) {

@@ -1,6 +1,5 @@
 // Comparing two values, and selecting one.
-#include <limits.h>
-
+#include "../base/vectors.h"
 #include "../machine/warp.h"
 #include "families.h"
 
@@ -74,6 +73,11 @@ struct Comparison {
     return flushes ? flushed(*type.format, value) : value;
   }
 
+  [[gnu::noinline]] void read(const WarpRegister& bits, WarpDoubles& values) const {
+    decode_all(type, bits, 0, values);
+    if (flushes) flush_all(*type.format, values);
+  }
+
   bool holds(const Warp& warp, int lane, int element) const {
     return orders & order_of_bits(type.element(warp[a][lane], element), type.element(warp[b][lane], element));
   }
@@ -95,32 +99,41 @@ struct Comparison {
   Predicate third;
 };
 
-// Every loop and bounds check has one of these, so it has no branches.
-Action compare_integers(const Comparison& comparison, Register result) {
-  // At the top of a register, and with their signs flipped, signed values compare as unsigned ones do.
-  constexpr int register_bits = sizeof(uint64_t) * CHAR_BIT;
-  int unused_bits = register_bits - comparison.type.bits;
-  uint64_t sign_flip = uint64_t(comparison.type.is_signed) << (register_bits - 1);
-  return [=](Warp& warp, Lanes lanes) {
-    const WarpRegister& a = warp[comparison.a];
-    const WarpRegister& b = warp[comparison.b];
-    WarpRegister answers;
-    for (int lane = 0; lane < warp_size; ++lane) {
-      uint64_t left = (a[lane] << unused_bits) ^ sign_flip;
-      uint64_t right = (b[lane] << unused_bits) ^ sign_flip;
-      int order_bit = (left >= right) + (left > right);  // the position of their Order's bit
-      answers[lane] = comparison.orders >> order_bit;
-    }
-    warp.set(result, lanes, answers);
-  };
+// Every loop and bounds check has one of these, so they have no branches.
+void compare_integers(const Comparison& comparison, const Warp& warp, WarpRegister& answers) {
+  const WarpRegister& a = warp[comparison.a];
+  const WarpRegister& b = warp[comparison.b];
+  Type type = comparison.type;
+  uint64_t orders = comparison.orders;
+  KP_FOR_ALL_LANES(lane) {
+    uint64_t unless_less = select(type.is_less(b[lane], a[lane]), orders / greater, orders / equal);
+    answers[lane] = select(type.is_less(a[lane], b[lane]), orders / less, unless_less);
+  }
+}
+
+void compare_floats(const Comparison& comparison, const Warp& warp, WarpRegister& answers) {
+  WarpDoubles a;
+  WarpDoubles b;
+  comparison.read(warp[comparison.a], a);
+  comparison.read(warp[comparison.b], b);
+  uint64_t orders = comparison.orders;
+  KP_FOR_ALL_LANES(lane) {
+    uint64_t answer = select(a[lane] == b[lane], orders / equal, orders / unordered);
+    answer = select(a[lane] > b[lane], orders / greater, answer);
+    answers[lane] = select(a[lane] < b[lane], orders / less, answer);
+  }
 }
 
 Action decode_setp(Statement& statement) {
   Comparison comparison(statement);
   std::vector<Register> results = statement.regs(0);
   Register first = results[0];
-  bool is_simple = !comparison.type.format && comparison.junction == Comparison::with_nothing && results.size() == 1;
-  if (is_simple) return compare_integers(comparison, first);
+  if (comparison.type.count == 1 && comparison.junction == Comparison::with_nothing && results.size() == 1) {
+    auto loop = comparison.type.format ? fastest<compare_floats>() : fastest<compare_integers>();
+    return [=](Warp& warp, Lanes lanes) {
+      warp.compute(first, lanes, [&](WarpRegister& answers) { loop(comparison, warp, answers); });
+    };
+  }
   Register second = results.size() > 1 ? results[1] : sink_register;
   return [=](Warp& warp, Lanes lanes) {
     for (int lane : each(lanes)) {
@@ -165,12 +178,12 @@ Action decode_selp(Statement& statement) {
     const WarpRegister& if_true = warp[a];
     const WarpRegister& if_false = warp[b];
     const WarpRegister& choices = warp[choice.reg];
-    WarpRegister selected;
-    for (int lane = 0; lane < warp_size; ++lane) {
-      uint64_t mask = -(choices[lane] & 1);  // the compiler would not vectorise a branch
-      selected[lane] = (if_true[lane] & mask) | (if_false[lane] & ~mask);
-    }
-    warp.set(result, lanes, selected);
+    warp.compute(result, lanes, [&](WarpRegister& selected) {
+      KP_FOR_ALL_LANES(lane) {
+        uint64_t mask = -(choices[lane] & 1);
+        selected[lane] = (if_true[lane] & mask) | (if_false[lane] & ~mask);
+      }
+    });
   };
 }
 

@@ -1,6 +1,7 @@
 // cvt, between any two types.
 #include <algorithm>
 
+#include "../base/vectors.h"
 #include "../machine/warp.h"
 #include "families.h"
 
@@ -39,7 +40,7 @@ uint64_t saturated(Type type, __int128 value) {
 
 bool has_64_bits(Type type) { return type.bits == 64; }
 
-// Of one element.
+// Of one element of each lane.
 struct Conversion {
   // `nearest` and `other` are the two doubles around an integer.
   uint64_t floating_between(double nearest, double other) const {
@@ -72,23 +73,26 @@ struct Conversion {
     return saturated(to, __int128(std::clamp(value, -beyond_any_integer, beyond_any_integer)));
   }
 
-  uint64_t floating_from_floating(double value) const {
-    if (saturates) value = within_0_and_1(value);
-    if (rectifies) value = rectified(value);
-    uint64_t bits = encode(*to.format, value, rounding, stays_finite);
-    if (flushes && to.format == &float32) return bits_of(float(flushed(float32, as_float(bits))));
-    return bits;
-  }
-
-  uint64_t operator()(uint64_t bits) const {
+  void operator()(const WarpRegister& source, int element, Lanes lanes, WarpRegister& result) const {
     if (!from.format) {
-      __int128 value = value_of(from, bits);
-      return to.format ? floating_from_integer(value) : saturated(to, value);
+      for (int lane : each(lanes)) {
+        __int128 value = value_of(from, source[lane]);
+        result[lane] = to.format ? floating_from_integer(value) : saturated(to, value);
+      }
+      return;
     }
-    double value = decode(*from.format, bits);
-    if (flushes && from.format == &float32) value = flushed(float32, value);
-    value = rounded(value, whole);
-    return to.format ? floating_from_floating(value) : integer_from_floating(value);
+    WarpDoubles values;
+    decode_all(from, source, element, values);
+    if (flushes && from.format == &float32) flush_all(float32, values);
+    for (int lane : each(whole == Whole::no ? 0 : lanes)) values[lane] = rounded(values[lane], whole);
+    if (!to.format) {
+      for (int lane : each(lanes)) result[lane] = integer_from_floating(values[lane]);
+      return;
+    }
+    for (int lane : each(saturates ? lanes : 0)) values[lane] = within_0_and_1(values[lane]);
+    for (int lane : each(rectifies ? lanes : 0)) values[lane] = rectified(values[lane]);
+    encode_all(*to.format, values, lanes, rounding, stays_finite, result);
+    if (flushes && to.format == &float32) flush_encoded(float32, result);
   }
 
   Type to = {};
@@ -102,13 +106,14 @@ struct Conversion {
 };
 
 // The result may go into a wider register, so it has its own type's sign.
-Action resize_integer(Type to, Type from, Register result, Register source) {
+void resize(Type to, Type from, const WarpRegister& values, WarpRegister& result) {
   Type narrower = from.bits < to.bits ? from : to;
-  return [=](Warp& warp, Lanes lanes) {
-    const WarpRegister& values = warp[source];
-    WarpRegister resized;
-    for (int lane = 0; lane < warp_size; ++lane) resized[lane] = to.extended(narrower.extended(values[lane]));
-    warp.set(result, lanes, resized);
+  KP_FOR_ALL_LANES(lane) result[lane] = to.extended(narrower.extended(values[lane]));
+}
+
+Action resize_integer(Type to, Type from, Register result, Register source) {
+  return [=, loop = fastest<resize>()](Warp& warp, Lanes lanes) {
+    warp.compute(result, lanes, [&](WarpRegister& resized) { loop(to, from, warp[source], resized); });
   };
 }
 
@@ -148,17 +153,18 @@ Action decode_cvt(Statement& statement) {
   if (!to.format && !from.format && !convert.saturates) return resize_integer(to, from, result, first);
   if (to.count == 1) {
     return [=](Warp& warp, Lanes lanes) {
-      for (int lane : each(lanes)) warp[result][lane] = convert(warp[first][lane]);
+      warp.compute(result, lanes, [&](WarpRegister& converted) { convert(warp[first], 0, lanes, converted); });
     };
   }
   // A pair comes from a pair, or from two values of which the first is the upper.
   Register second = from.count == 2 ? first : statement.reg(2, from);
   return [=](Warp& warp, Lanes lanes) {
-    for (int lane : each(lanes)) {
-      uint64_t upper = convert(from.element(warp[first][lane], from.count - 1));
-      uint64_t lower = convert(from.element(warp[second][lane], 0));
-      warp[result][lane] = upper << to.bits | lower;
-    }
+    WarpRegister upper;
+    convert(warp[first], from.count - 1, lanes, upper);
+    warp.compute(result, lanes, [&](WarpRegister& pairs) {
+      convert(warp[second], 0, lanes, pairs);
+      join_pairs(upper, to.bits, pairs);
+    });
   };
 }
 

@@ -19,23 +19,57 @@ Register last_operand(Statement& statement) { return statement.reg(statement.ope
 
 enum class Shuffle { up, down, butterfly, indexed };
 
-// The lane whose value `lane` asks for. Lanes of one segment agree in the bits of `segment_mask`.
-int source_of(Shuffle mode, int lane, int operand, int segment_mask) {
-  switch (mode) {
-    case Shuffle::up:
-      return lane - operand;
-    case Shuffle::down:
-      return lane + operand;
-    case Shuffle::butterfly:
-      return lane ^ operand;
-    default:
-      return (lane & segment_mask) | (operand & ~segment_mask);
+// Where each lane of a shuffle reads. Its operands seldom change, so this is worked out only when they do.
+class Sources {
+ public:
+  explicit Sources(Shuffle mode) : mode_(mode) { work_out(); }
+
+  void update(const WarpRegister& distances, const WarpRegister& limits) {
+    uint64_t changes = 0;
+    KP_FOR_ALL_LANES(lane) changes |= (distances[lane] ^ distances_[lane]) | (limits[lane] ^ limits_[lane]);
+    if (!changes) return;
+    distances_ = distances;
+    limits_ = limits;
+    work_out();
   }
-}
+
+  int lanes[warp_size];
+  WarpRegister are_in_range;
+
+ private:
+  // The lane that `lane` asks for. Lanes of one segment agree in the bits of `segment_mask`.
+  int asked_by(int lane, int operand, int segment_mask) const {
+    switch (mode_) {
+      case Shuffle::up:
+        return lane - operand;
+      case Shuffle::down:
+        return lane + operand;
+      case Shuffle::butterfly:
+        return lane ^ operand;
+      default:
+        return (lane & segment_mask) | (operand & ~segment_mask);
+    }
+  }
+
+  void work_out() {
+    constexpr int segment_mask_shift = 8;
+    for (int lane = 0; lane < warp_size; ++lane) {
+      int segment_mask = (limits_[lane] >> segment_mask_shift) % warp_size;
+      int clamp = limits_[lane] % warp_size;
+      int bound = (lane & segment_mask) | (clamp & ~segment_mask);
+      int source = asked_by(lane, distances_[lane] % warp_size, segment_mask);
+      are_in_range[lane] = mode_ == Shuffle::up ? source >= bound : source <= bound;
+      lanes[lane] = are_in_range[lane] ? source : lane;
+    }
+  }
+
+  Shuffle mode_;
+  WarpRegister distances_ = {};
+  WarpRegister limits_ = {};
+};
 
 Action decode_shuffle(Statement& statement) {
-  constexpr int segment_mask_shift = 8;
-  Shuffle mode = Shuffle(statement.choose({"up", "down", "bfly", "idx"}));
+  auto sources = std::make_shared<Sources>(Shuffle(statement.choose({"up", "down", "bfly", "idx"})));
   statement.type();
   Results results(statement);
   Register distance = statement.reg(2);
@@ -43,17 +77,15 @@ Action decode_shuffle(Statement& statement) {
   statement.meets(Meeting::members, statement.reg(4), statement.reg(1));
   return [=](Warp& warp, Lanes lanes) {
     note_meeting(warp);
-    for (int lane : each(lanes)) {
-      int segment_mask = (warp[limits][lane] >> segment_mask_shift) % warp_size;
-      int clamp = warp[limits][lane] % warp_size;
-      int bound = (lane & segment_mask) | (clamp & ~segment_mask);
-      int source = source_of(mode, lane, warp[distance][lane] % warp_size, segment_mask);
-      bool is_in_range = mode == Shuffle::up ? source >= bound : source <= bound;
-      if (!is_in_range) source = lane;
-      // Reading a lane that takes no part is undefined. All ones is a NaN, which won't go unnoticed.
-      warp[results.value][lane] = includes(warp.partners, source) ? warp.offers[source] : ~0ull;
-      warp[results.predicate][lane] = is_in_range;
-    }
+    sources->update(warp[distance], warp[limits]);
+    // Reading a lane that takes no part is undefined. All ones is a NaN, which won't go unnoticed.
+    WarpRegister offers = warp.offers;
+    for (int lane : each(~warp.partners)) offers[lane] = ~0ull;
+    warp.compute(results.value, lanes, [&](WarpRegister& values) {
+#pragma GCC unroll 8
+      for (int lane = 0; lane < warp_size; ++lane) values[lane] = offers[sources->lanes[lane]];
+    });
+    warp.set(results.predicate, lanes, sources->are_in_range);
   };
 }
 

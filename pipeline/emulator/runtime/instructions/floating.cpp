@@ -2,6 +2,9 @@
 // every narrower format. An approximate instruction is computed exactly.
 #include <fenv.h>
 
+#include <algorithm>
+
+#include "../base/vectors.h"
 #include "../machine/warp.h"
 #include "families.h"
 
@@ -29,16 +32,16 @@ double fused_narrow(double a, double b, double c) {
   double part_of_c = sum - product;
   double error = (product - (sum - part_of_c)) + (c - part_of_c);
   uint64_t bits = bit_cast<uint64_t>(sum);
-  bool is_inexact = fabs(error) > 0;  // and not NaN
-  bool is_too_small = (error > 0) == (sum > 0);
-  if (is_inexact && bits % 2 == 0) bits += is_too_small ? 1 : -1;
-  return bit_cast<double>(bits);
+  uint64_t is_inexact = select<uint64_t>(fabs(error) > 0, 1, 0);  // and not NaN
+  uint64_t is_too_large = (bit_cast<uint64_t>(error) ^ bits) >> 63;
+  return bit_cast<double>((bits - (is_inexact & is_too_large)) | is_inexact);
 }
 
 // div.approx multiplies by a reciprocal, which underflows for the largest divisors.
 double divide_roughly(double a, double b, double) {
   constexpr double largest_invertible = 0x1p126;
-  return fabs(b) > largest_invertible ? a * copysign(0, b) : a / b;
+  uint64_t underflowed = bit_cast<uint64_t>(a * copysign(0, b));
+  return bit_cast<double>(select(fabs(b) > largest_invertible, underflowed, bit_cast<uint64_t>(a / b)));
 }
 
 bool is_below(double a, double b) { return a < b || (a == b && signbit(a)); }  // -0 is below +0
@@ -47,83 +50,122 @@ bool is_below(double a, double b) { return a < b || (a == b && signbit(a)); }  /
 double minimum(double a, double b, double) { return isnan(a) || is_below(b, a) ? b : a; }
 double maximum(double a, double b, double) { return isnan(a) || is_below(a, b) ? b : a; }
 
+constexpr int most_operands = 3;
 using Compute = double(double a, double b, double c);
-using RegisterFunction = void(const WarpRegister& a, const WarpRegister& b, const WarpRegister& c,
-                              WarpRegister& __restrict result);
+
+// The result takes the place of `a`.
+using Loop = void(WarpDoubles& a, const WarpDoubles& b, const WarpDoubles& c, Lanes lanes);
 
 template <Compute compute>
-void whole_warp_floats(const WarpRegister& a, const WarpRegister& b, const WarpRegister& c,
-                       WarpRegister& __restrict result) {
-  for (int lane = 0; lane < warp_size; ++lane) {
-    result[lane] = bits_of(float(compute(as_float(a[lane]), as_float(b[lane]), as_float(c[lane]))));
+void all_at_once(WarpDoubles& a, const WarpDoubles& b, const WarpDoubles& c, Lanes) {
+  KP_FOR_ALL_LANES(lane) a[lane] = compute(a[lane], b[lane], c[lane]);
+}
+
+template <Compute compute>
+void one_by_one(WarpDoubles& a, const WarpDoubles& b, const WarpDoubles& c, Lanes lanes) {
+  for (int lane : each(lanes)) a[lane] = compute(a[lane], b[lane], c[lane]);
+}
+
+// The commonest instructions need no doubles, since the host rounds floats as a GPU does.
+using FloatLoop = void(const WarpRegister& a, const WarpRegister& b, const WarpRegister& c, bool flushes,
+                       WarpRegister& result);
+
+float add_floats(float a, float b, float) { return a + b; }
+float subtract_floats(float a, float b, float) { return a - b; }
+float multiply_floats(float a, float b, float) { return a * b; }
+float fuse_floats(float a, float b, float c) { return fmaf(a, b, c); }
+
+template <float compute(float, float, float)>
+void on_floats(const WarpRegister& a, const WarpRegister& b, const WarpRegister& c, bool flushes,
+               WarpRegister& result) {
+  constexpr uint32_t exponent_mask = 0x7f800000;
+  constexpr uint32_t sign_mask = 0x80000000;
+  uint32_t kept_of_subnormal = flushes ? sign_mask : ~0u;
+  auto flush = [=](uint32_t bits) { return select<uint32_t>(bits & exponent_mask, bits, bits & kept_of_subnormal); };
+  KP_FOR_ALL_LANES(lane) {
+    result[lane] =
+        flush(bits_of(compute(as_float(flush(a[lane])), as_float(flush(b[lane])), as_float(flush(c[lane])))));
   }
+}
+
+// Without the host's own instruction, fmaf is slower than the way through doubles.
+FloatLoop* fused_float_loop() {
+  if (!has_avx2()) return nullptr;
+  return with_avx2<on_floats<fuse_floats>>;
 }
 
 struct Regular {
   std::string_view name;
-  Compute* compute;
-  RegisterFunction* for_plain_floats = nullptr;  // the common ones have a loop of their own
+  Loop* loop;
+  FloatLoop* (*float_loop)() = nullptr;
 };
 
 const Regular regular[] = {
-    {"add", add, whole_warp_floats<add>},
-    {"sub", subtract, whole_warp_floats<subtract>},
-    {"mul", multiply, whole_warp_floats<multiply>},
-    {"fma", fused, whole_warp_floats<fused_narrow>},
-    {"mad", fused, whole_warp_floats<fused_narrow>},
-    {"div", divide},
-    {"min", minimum},
-    {"max", maximum},
-    {"rcp", reciprocal},
-    {"sqrt", square_root},
-    {"rsqrt", reciprocal_root},
-    {"sin", sine},
-    {"cos", cosine},
-    {"lg2", logarithm},
-    {"ex2", exponential},
-    {"tanh", hyperbolic_tangent},
+    {"add", all_at_once<add>, fastest<on_floats<add_floats>>},
+    {"sub", all_at_once<subtract>, fastest<on_floats<subtract_floats>>},
+    {"mul", all_at_once<multiply>, fastest<on_floats<multiply_floats>>},
+    {"fma", one_by_one<fused>, fused_float_loop},
+    {"mad", one_by_one<fused>, fused_float_loop},
+    {"div", all_at_once<divide>},
+    {"min", one_by_one<minimum>},
+    {"max", one_by_one<maximum>},
+    {"rcp", all_at_once<reciprocal>},
+    {"sqrt", all_at_once<square_root>},
+    {"rsqrt", all_at_once<reciprocal_root>},
+    {"sin", one_by_one<sine>},
+    {"cos", one_by_one<cosine>},
+    {"lg2", one_by_one<logarithm>},
+    {"ex2", one_by_one<exponential>},
+    {"tanh", one_by_one<hyperbolic_tangent>},
 };
 
 // Any instruction of that table, with any modifiers.
 struct Arithmetic {
-  double unrounded(double x, double y, double z) const {
-    double value = takes_magnitudes ? compute(fabs(x), fabs(y), 0) : compute(x, y, z);
-    if (takes_three) value = compute(value, takes_magnitudes ? fabs(z) : z, 0);
-    if (multiplies_signs && signbit(x) != signbit(y)) value = -value;
-    if (keeps_nan && (isnan(x) || isnan(y) || isnan(z))) value = NAN;
-    if (saturates) value = within_0_and_1(value);
-    if (rectifies) value = rectified(value);
-    return value;
+  void compute_with_modifiers(WarpDoubles (&values)[most_operands], Lanes lanes) const {
+    const WarpDoubles x = values[0], y = values[1], z = values[2];
+    for (WarpDoubles& operand : values) {
+      for (int lane : each(takes_magnitudes ? lanes : 0)) operand[lane] = fabs(operand[lane]);
+    }
+    loop(values[0], values[1], values[2], lanes);
+    if (takes_three) loop(values[0], values[2], values[2], lanes);
+    for (int lane : each(lanes)) {
+      double& value = values[0][lane];
+      if (multiplies_signs && signbit(x[lane]) != signbit(y[lane])) value = -value;
+      if (keeps_nan && (isnan(x[lane]) || isnan(y[lane]) || isnan(z[lane]))) value = NAN;
+      if (saturates) value = within_0_and_1(value);
+      if (rectifies) value = rectified(value);
+    }
   }
 
-  uint64_t on_elements(uint64_t a_bits, uint64_t b_bits, uint64_t c_bits) const {
-    const Format& format = *type.format;
-    double values[] = {decode(format, a_bits), decode(format, b_bits), decode(format, c_bits)};
-    if (flushes) {
-      for (double& value : values) value = flushed(format, value);
+  void on_element(const Warp& warp, Lanes lanes, int element, WarpRegister& bits) const {
+    WarpDoubles values[most_operands];
+    for (int index = 0; index < operand_count; ++index) {
+      decode_all(type, warp[operands[index]], element, values[index]);
+      if (flushes) flush_all(*type.format, values[index]);
     }
-    auto [x, y, z] = values;
-    uint64_t bits = encode(format, unrounded(x, y, z), rounding);
-    if (!flushes) return bits;
-    // It is the rounded result that may be subnormal.
-    return encode(format, flushed(format, decode(format, bits)));
+    if (takes_magnitudes || takes_three || multiplies_signs || keeps_nan || saturates || rectifies) {
+      std::fill(values + operand_count, values + most_operands, WarpDoubles{});
+      compute_with_modifiers(values, lanes);
+    } else {
+      loop(values[0], values[1], values[2], lanes);
+    }
+    encode_all(*type.format, values[0], lanes, rounding, /*saturate=*/false, bits);
+    if (flushes) flush_encoded(*type.format, bits);
   }
 
   void operator()(Warp& warp, Lanes lanes) const {
     static constexpr int host_modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};  // in Rounding's order
     if (rounding != Rounding::nearest_even) fesetround(host_modes[int(rounding)]);
-    for (int lane : each(lanes)) {
-      uint64_t packed = 0;
-      for (int index = 0; index < type.count; ++index) {
-        auto element = [&](Register reg) { return type.element(warp[reg][lane], index); };
-        packed |= on_elements(element(a), element(b), element(c)) << (index * type.bits);
-      }
-      warp[result][lane] = packed;
-    }
+    WarpRegister upper;
+    if (type.count == 2) on_element(warp, lanes, 1, upper);
+    warp.compute(result, lanes, [&](WarpRegister& bits) {
+      on_element(warp, lanes, 0, bits);
+      if (type.count == 2) join_pairs(upper, type.bits, bits);
+    });
     if (rounding != Rounding::nearest_even) fesetround(FE_TONEAREST);
   }
 
-  Compute* compute;
+  Loop* loop;
   Type type;
   Rounding rounding;
   bool flushes;
@@ -137,9 +179,8 @@ struct Arithmetic {
   bool takes_three;
 
   Register result;
-  Register a;
-  Register b;
-  Register c;
+  Register operands[most_operands];
+  int operand_count;
 };
 
 Action decode_regular(Statement& statement, const Regular& entry) {
@@ -152,29 +193,27 @@ Action decode_regular(Statement& statement, const Regular& entry) {
   how.keeps_nan = statement.take("NaN");
   how.takes_magnitudes = statement.take("abs");
   how.multiplies_signs = statement.take("xorsign");
-  bool is_min_or_max = entry.compute == minimum || entry.compute == maximum;
-  bool has_c = statement.operands.size() > 3;
-  how.takes_three = is_min_or_max && has_c;
   bool is_approximate = statement.take("approx");
   statement.ignore({"full"});
   how.result = statement.reg(0);
-  how.a = statement.reg(1, how.type);
-  how.b = statement.reg_or_zero(2, how.type);
-  how.c = statement.reg_or_zero(3, how.type);
+  for (int index = 0; index < most_operands; ++index) how.operands[index] = statement.reg_or_zero(1 + index, how.type);
+  how.operand_count = std::min<int>(statement.operands.size() - 1, most_operands);
+  how.takes_three = (entry.name == "min" || entry.name == "max") && how.operand_count == most_operands;
 
   // Rounding twice in one direction does no harm.
   bool rounds_to_nearest = how.rounding == Rounding::nearest_even;
-  how.compute = entry.compute;
-  if (how.compute == fused && how.type.format != &float64 && rounds_to_nearest) how.compute = fused_narrow;
-  if (how.compute == divide && is_approximate) how.compute = divide_roughly;
+  bool is_fused = entry.loop == one_by_one<fused>;
+  how.loop = entry.loop;
+  if (is_fused && how.type.format != &float64 && rounds_to_nearest) how.loop = fastest<all_at_once<fused_narrow>>();
+  if (entry.name == "div" && is_approximate) how.loop = fastest<all_at_once<divide_roughly>>();
 
-  bool is_one_float = how.type.format == &float32 && how.type.count == 1;
-  bool is_plain = is_one_float && rounds_to_nearest && !how.flushes && !how.saturates;
-  if (!is_plain || !entry.for_plain_floats) return how;
-  return [=, for_warp = entry.for_plain_floats](Warp& warp, Lanes lanes) {
-    WarpRegister result;
-    for_warp(warp[how.a], warp[how.b], warp[how.c], result);
-    warp.set(how.result, lanes, result);
+  bool is_plain = how.type.format == &float32 && how.type.count == 1 && rounds_to_nearest && !how.saturates;
+  FloatLoop* loop = is_plain && entry.float_loop ? entry.float_loop() : nullptr;
+  if (!loop) return how;
+  return [=](Warp& warp, Lanes lanes) {
+    warp.compute(how.result, lanes, [&](WarpRegister& result) {
+      loop(warp[how.operands[0]], warp[how.operands[1]], warp[how.operands[2]], how.flushes, result);
+    });
   };
 }
 
@@ -192,18 +231,20 @@ Action decode_sign_change(Statement& statement) {
   }
   return [=](Warp& warp, Lanes lanes) {
     uint64_t sign_bit = uint64_t(1) << (type.bits - 1);
-    uint64_t least_normal = uint64_t(1) << type.format->mantissa_bits;
-    for (int lane : each(lanes)) {
-      uint64_t packed = 0;
-      for (int index = 0; index < type.count; ++index) {
-        uint64_t magnitude = type.element(warp[magnitudes][lane], index) & ~sign_bit;
-        if (flushes && magnitude < least_normal) magnitude = 0;
-        uint64_t sign = type.element(warp[signs][lane], index) & sign_bit;
-        if (negates) sign ^= sign_bit;
-        packed |= (sign | magnitude) << (index * type.bits);
+    uint64_t least_kept = uint64_t(flushes) << type.format->mantissa_bits;
+    uint64_t flip = negates ? sign_bit : 0;
+    warp.compute(result, lanes, [&](WarpRegister& packed) {
+      WarpRegister changed = {};
+      for (int shift = 0; shift < type.width(); shift += type.bits) {
+        KP_FOR_ALL_LANES(lane) {
+          uint64_t magnitude = warp[magnitudes][lane] >> shift & (sign_bit - 1);
+          uint64_t flushed_away = -((magnitude - least_kept) >> 63);
+          uint64_t sign = (warp[signs][lane] >> shift ^ flip) & sign_bit;
+          changed[lane] |= (sign | (magnitude & ~flushed_away)) << shift;
+        }
       }
-      warp[result][lane] = packed;
-    }
+      packed = changed;
+    });
   };
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "../base/vectors.h"
 #include "../machine/warp.h"
 #include "families.h"
 
@@ -39,8 +40,8 @@ u64 add_saturating(Values v) { return v.type.clamped(v.type.extended(v.a) + v.ty
 u64 subtract_saturating(Values v) { return v.type.clamped(v.type.extended(v.a) - v.type.extended(v.b)); }
 u64 negate(Values v) { return -v.a; }
 u64 absolute(Values v) { return i64(v.type.extended(v.a)) < 0 ? -v.a : v.a; }
-u64 minimum(Values v) { return v.type.is_less(v.a, v.b) ? v.a : v.b; }
-u64 maximum(Values v) { return v.type.is_less(v.a, v.b) ? v.b : v.a; }
+u64 minimum(Values v) { return select(v.type.is_less(v.a, v.b), v.a, v.b); }
+u64 maximum(Values v) { return select(v.type.is_less(v.a, v.b), v.b, v.a); }
 u64 minimum_or_zero(Values v) { return std::max<i64>(v.type.extended(minimum(v)), 0); }
 u64 maximum_or_zero(Values v) { return std::max<i64>(v.type.extended(maximum(v)), 0); }
 u64 add_distance(Values v) { return maximum(v) - minimum(v) + v.c; }
@@ -103,16 +104,13 @@ u64 look_up_logic(Values v) {
 }
 
 // A shift by the whole width or more shifts everything out.
-u64 shift_left(Values v) {
-  uint32_t count = v.b;
-  return count >= register_bits ? 0 : v.a << count;
-}
+u64 kept_by_shift(u64 count) { return -u64(i64(count & ones(word_bits)) < register_bits); }
+u64 shift_left(Values v) { return v.a << v.b % register_bits & kept_by_shift(v.b); }
 
 u64 shift_right(Values v) {
   u64 value = v.type.extended(v.a);
-  uint32_t count = v.b;
-  if (v.type.is_signed) return i64(value) >> std::min<uint32_t>(count, register_bits - 1);
-  return count >= register_bits ? 0 : value >> count;
+  u64 signs = -(value >> (register_bits - 1) & v.type.is_signed);
+  return ((value ^ signs) >> v.b % register_bits & kept_by_shift(v.b)) ^ signs;
 }
 
 // b above a.
@@ -202,39 +200,45 @@ u64 permute_by(Values v) {
 }
 
 using RegisterFunction = void(Type type, const WarpRegister& a, const WarpRegister& b, const WarpRegister& c,
-                              const WarpRegister& d, WarpRegister& __restrict result);
+                              const WarpRegister& d, WarpRegister& result);
 
 template <Compute compute>
 void whole_warp(Type type, const WarpRegister& a, const WarpRegister& b, const WarpRegister& c, const WarpRegister& d,
-                WarpRegister& __restrict result) {
-  for (int lane = 0; lane < warp_size; ++lane) result[lane] = compute({type, a[lane], b[lane], c[lane], d[lane]});
+                WarpRegister& result) {
+  KP_FOR_ALL_LANES(lane) result[lane] = compute({type, a[lane], b[lane], c[lane], d[lane]});
+}
+
+template <Compute compute>
+RegisterFunction* loop_of() {
+  return fastest<whole_warp<compute>>();
 }
 
 struct Regular {
   std::string_view name;
   Compute* compute;
-  RegisterFunction* for_warp = nullptr;  // the common ones have a loop of their own, which the compiler can vectorise
+  RegisterFunction* (*for_warp)() =
+      nullptr;  // the common ones have a loop of their own, which the compiler can vectorise
 };
 
 const Regular regular[] = {
-    {"add", add, whole_warp<add>},
-    {"sub", subtract, whole_warp<subtract>},
-    {"mul.lo", multiply_low, whole_warp<multiply_low>},
-    {"mad.lo", multiply_low, whole_warp<multiply_low>},
-    {"mul.wide", multiply_wide, whole_warp<multiply_wide>},
-    {"mad.wide", multiply_wide, whole_warp<multiply_wide>},
-    {"and", bitwise_and, whole_warp<bitwise_and>},
-    {"or", bitwise_or, whole_warp<bitwise_or>},
-    {"xor", bitwise_xor, whole_warp<bitwise_xor>},
-    {"not", bitwise_not, whole_warp<bitwise_not>},
-    {"shl", shift_left, whole_warp<shift_left>},
-    {"shr", shift_right, whole_warp<shift_right>},
+    {"add", add, loop_of<add>},
+    {"sub", subtract, loop_of<subtract>},
+    {"mul.lo", multiply_low, loop_of<multiply_low>},
+    {"mad.lo", multiply_low, loop_of<multiply_low>},
+    {"mul.wide", multiply_wide, loop_of<multiply_wide>},
+    {"mad.wide", multiply_wide, loop_of<multiply_wide>},
+    {"and", bitwise_and, loop_of<bitwise_and>},
+    {"or", bitwise_or, loop_of<bitwise_or>},
+    {"xor", bitwise_xor, loop_of<bitwise_xor>},
+    {"not", bitwise_not, loop_of<bitwise_not>},
+    {"shl", shift_left, loop_of<shift_left>},
+    {"shr", shift_right, loop_of<shift_right>},
     {"add.sat", add_saturating},
     {"sub.sat", subtract_saturating},
-    {"neg", negate},
+    {"neg", negate, loop_of<negate>},
     {"abs", absolute},
-    {"min", minimum},
-    {"max", maximum},
+    {"min", minimum, loop_of<minimum>},
+    {"max", maximum, loop_of<maximum>},
     {"min.relu", minimum_or_zero},
     {"max.relu", maximum_or_zero},
     {"sad", add_distance},
@@ -306,10 +310,10 @@ Action decode_regular(Statement& statement, const Regular& entry) {
   Type type = statement.type();
   Operands operands(statement);
   if (entry.for_warp && type.count == 1) {
-    return [=, for_warp = entry.for_warp](Warp& warp, Lanes lanes) {
-      WarpRegister result;
-      for_warp(type, warp[operands.a], warp[operands.b], warp[operands.c], warp[operands.d], result);
-      warp.set(operands.result, lanes, result);
+    return [=, for_warp = entry.for_warp()](Warp& warp, Lanes lanes) {
+      warp.compute(operands.result, lanes, [&](WarpRegister& result) {
+        for_warp(type, warp[operands.a], warp[operands.b], warp[operands.c], warp[operands.d], result);
+      });
     };
   }
   return [=, compute = entry.compute](Warp& warp, Lanes lanes) {

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "../base/vectors.h"
+
 namespace kp::emulator {
 namespace {
 
@@ -58,7 +60,12 @@ void copy_register(void* to, const void* from, int bytes) {
   }
 }
 
-// Every value of a narrow floating type, or null for another type. Decoding is most of the cost of a small product.
+double value_of_element(Type type, uint64_t bits) {
+  if (type.format) return decode(*type.format, bits);
+  return int64_t(type.extended(bits));
+}
+
+// Every value of a narrow floating type, or null for another type. Decoding is much of the cost of a small product.
 const double* table_for(Type type) {
   constexpr int most_bits = 16;
   if (!type.format || type.bits > most_bits) return nullptr;
@@ -69,27 +76,34 @@ const double* table_for(Type type) {
   return table.data();
 }
 
-double value_of_element(Type type, uint64_t bits) {
-  if (type.format) return decode(*type.format, bits);
-  return int64_t(type.extended(bits));
-}
-
-std::vector<double> values_of(const Packed& matrix, int row_step, int column_step) {
-  Type type = matrix.type;
-  const double* table = table_for(type);
-  std::vector<double> values(matrix.rows * matrix.columns);
-  for (int row = 0; row < matrix.rows; ++row) {
-    for (int column = 0; column < matrix.columns; ++column) {
-      uint64_t bits = matrix.get(row, column);
-      values[row * row_step + column * column_step] = table ? table[bits] : value_of_element(type, bits);
+// Adds to one tile. Four neighbouring lanes have a row's even columns in `even`, and its odd ones in `odd`.
+template <int width>
+void add_to_tile(const double* a, const double* b, int k, WarpDoubles& even, WarpDoubles& odd) {
+  typedef double Vector [[gnu::vector_size(width * sizeof(double)), gnu::aligned(sizeof(double)), gnu::may_alias]];
+  constexpr int rows_at_once = 4;  // so many sums stay in the host's registers
+  for (int first = 0; first < tile_rows; first += rows_at_once) {
+    for (int piece = 0; piece < lanes_per_row; piece += width) {
+      auto in = [&](WarpDoubles& sums, int row) {
+        return reinterpret_cast<Vector*>(&sums[(first + row) * lanes_per_row + piece]);
+      };
+      Vector evens[rows_at_once];
+      Vector odds[rows_at_once];
+#pragma GCC unroll 4
+      for (int row = 0; row < rows_at_once; ++row) evens[row] = *in(even, row), odds[row] = *in(odd, row);
+      for (int step = 0; step < k * tile_rows; step += tile_rows) {
+        Vector even_columns = *reinterpret_cast<const Vector*>(b + step + piece);
+        Vector odd_columns = *reinterpret_cast<const Vector*>(b + step + piece + lanes_per_row);
+#pragma GCC unroll 4
+        for (int row = 0; row < rows_at_once; ++row) {
+          double left = a[step + first / 2 + place_in_strip(row)];
+          evens[row] += left * even_columns;
+          odds[row] += left * odd_columns;
+        }
+      }
+#pragma GCC unroll 4
+      for (int row = 0; row < rows_at_once; ++row) *in(even, row) = evens[row], *in(odd, row) = odds[row];
     }
   }
-  return values;
-}
-
-uint64_t rounded_sum(double sum, Type type, bool saturates) {
-  if (type.format) return encode(*type.format, sum, Rounding::nearest_even, saturates);
-  return saturates ? type.clamped(int64_t(sum)) : int64_t(sum);
 }
 
 // A sparse row is groups of four units, of which two are kept. A digit of metadata says which.
@@ -202,39 +216,95 @@ Packed expand_sparse(const Packed& kept, const WarpRegister& metadata, int selec
   return dense;
 }
 
-std::vector<double> values_of_a(const Packed& a) { return values_of(a, a.columns, 1); }
-std::vector<double> values_of_b(const Packed& b) { return values_of(b, 1, b.rows); }
-
-Packed multiply_add(const std::vector<double>& a, const std::vector<double>& b, const Packed& c, Type result_type,
-                    Multiplication how) {
-  constexpr int strip = 8;  // n is a multiple of this, and so many sums stay in the host's registers
-  int m = c.rows;
-  int n = c.columns;
-  int k = a.size() / m;
-  int element_bytes = result_type.bits / CHAR_BIT;
-  std::vector<double> start = values_of_a(c);
-  Packed result(result_type, m, n);
-  for (int row = 0; row < m; ++row) {
-    for (int first = 0; first < n; first += strip) {
-      double sums[strip];
-      std::copy_n(&start[row * n + first], strip, sums);
-      for (int step = 0; step < k; ++step) {
-        double left = how.sign * a[row * k + step];
-        const double* right = &b[step * n + first];
-        // For bits, x ^ y is x + (1 - 2x) * y. Adding -0 changes nothing, not even a zero.
-        double addend = how.counts_differences ? left : -0.0;
-        double factor = how.counts_differences ? 1 - 2 * left : left;
-#pragma GCC unroll strip
-        for (int column = 0; column < strip; ++column) sums[column] += factor * right[column] + addend;
-      }
-      // Each element's unused upper bytes are overwritten by the next.
-      for (int column = 0; column < strip; ++column) {
-        uint64_t bits = rounded_sum(sums[column], result_type, how.saturates);
-        memcpy(result.row(row) + (first + column) * element_bytes, &bits, sizeof bits);
+void Factor::read(const Warp& warp, const std::vector<Register>& registers, Type type, int rows, int k) {
+  k_ = k;
+  values_.resize(rows * k);
+  const double* table = table_for(type);
+  int per_register = std::max(32 / type.bits, 1);
+  int tiles_per_column = rows / tile_rows;
+  uint64_t mask = low_bits(~0ull, type.bits);
+  for (int tile = 0; tile < rows * k / per_register / warp_size; ++tile) {
+    const WarpRegister& packed = warp[registers.at(tile)];
+    double* start = start_of(tile % tiles_per_column * tile_rows) + tile / tiles_per_column * per_register * warp_size;
+    for (int element = 0; element < per_register; ++element) {
+      for (int piece = 0; piece < lanes_per_row; ++piece) {
+        double* column = start + (piece * per_register + element) * tile_rows;
+        auto bits_in = [&](int row) { return packed[row * lanes_per_row + piece] >> (element * type.bits) & mask; };
+        if (table) {
+#pragma GCC unroll 8
+          for (int row = 0; row < tile_rows; ++row) column[place_in_strip(row)] = table[bits_in(row)];
+        } else {
+          for (int row = 0; row < tile_rows; ++row) column[place_in_strip(row)] = value_of_element(type, bits_in(row));
+        }
       }
     }
   }
-  return result;
+}
+
+void Factor::read(const Packed& matrix) {
+  k_ = matrix.columns;
+  values_.resize(matrix.rows * k_);
+  const double* table = table_for(matrix.type);
+  for (int row = 0; row < matrix.rows; ++row) {
+    double* start = start_of(row);
+    for (int column = 0; column < matrix.columns; ++column) {
+      uint64_t bits = matrix.get(row, column);
+      start[column * tile_rows] = table ? table[bits] : value_of_element(matrix.type, bits);
+    }
+  }
+}
+
+void Factor::negate() {
+  for (double& value : values_) value = -value;
+}
+
+void Factor::complement() {
+  for (double& value : values_) value = 1 - value;
+}
+
+void Sums::clear(int m, int n) {
+  tiles_per_column_ = m / tile_rows;
+  values_.assign(m * n / warp_size, {});
+}
+
+void Sums::read(const Warp& warp, const std::vector<Register>& registers, Type type, int m, int n) {
+  tiles_per_column_ = m / tile_rows;
+  values_.resize(m * n / warp_size);
+  int is_paired = type.bits == 16;
+  for (size_t index = 0; index < values_.size(); ++index) {
+    const WarpRegister& packed = warp[registers.at(index >> is_paired)];
+    if (type.format) {
+      decode_all(type, packed, index & is_paired, values_[index]);
+    } else {
+      KP_FOR_ALL_LANES(lane) values_[index][lane] = int32_t(packed[lane]);
+    }
+  }
+}
+
+void Sums::add_product(const Factor& a, const Factor& b) {
+  using Add = decltype(&add_to_tile<2>);
+  static const Add add = has_avx2() ? Add(with_avx2<add_to_tile<4>>) : add_to_tile<2>;
+  for (size_t tile = 0; tile < values_.size() / 2; ++tile) {
+    add(a.strip(tile % tiles_per_column_), b.strip(tile / tiles_per_column_), a.k(), values_[2 * tile],
+        values_[2 * tile + 1]);
+  }
+}
+
+void Sums::write(Warp& warp, const std::vector<Register>& registers, Type type, bool saturates) const {
+  int is_paired = type.bits == 16;
+  for (size_t index = 0; index < values_.size(); ++index) {
+    const WarpDoubles& sums = values_[index];
+    WarpRegister& result = warp[registers.at(index >> is_paired)];
+    if (!type.format) {
+      for (int lane = 0; lane < warp_size; ++lane)
+        result[lane] = saturates ? type.clamped(sums[lane]) : int64_t(sums[lane]);
+      continue;
+    }
+    WarpRegister upper;
+    bool is_upper = index & is_paired;
+    encode_all(*type.format, sums, all_lanes, Rounding::nearest_even, saturates, is_upper ? upper : result);
+    if (is_upper) join_pairs(upper, type.bits, result);
+  }
 }
 
 }  // namespace kp::emulator

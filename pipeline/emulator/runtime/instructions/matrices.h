@@ -57,18 +57,43 @@ constexpr int sparsity = 2;  // a sparse A is given as one in so many of its ele
 Packed expand_sparse(const Packed& kept, const WarpRegister& metadata, int selector);
 
 struct Multiplication {
-  double sign = 1;
+  bool negates = false;
   bool saturates = false;
   bool counts_differences = false;  // .xor.popc
 };
 
-// A factor as doubles, row after row. B comes with a row for each n, and is turned so that the innermost loop runs
-// along its rows.
-std::vector<double> values_of_a(const Packed& a);
-std::vector<double> values_of_b(const Packed& b);
+inline int place_in_strip(int row) { return row % 2 * lanes_per_row + row % tile_rows / 2; }
 
-// Sums in double, and rounds once. Tensor cores keep fewer bits.
-Packed multiply_add(const std::vector<double>& a, const std::vector<double>& b, const Packed& c, Type result,
-                    Multiplication how);
+// A or B as doubles, with a row for each m or n. It keeps its memory from one product to the next.
+class Factor {
+ public:
+  void read(const Warp& warp, const std::vector<Register>& registers, Type type, int rows, int k);
+  void read(const Packed& matrix);
+  void negate();
+  void complement();  // of bits
+
+  int k() const { return k_; }
+  // Eight rows, with their values for each k together. The even rows come first, as an accumulator's columns do.
+  const double* strip(int index) const { return &values_[index * k_ * tile_rows]; }
+
+ private:
+  double* start_of(int row) { return &values_[row / tile_rows * k_ * tile_rows + place_in_strip(row)]; }
+
+  int k_ = 0;
+  std::vector<double> values_;
+};
+
+// The accumulators. They sum in double, and round once. Tensor cores keep fewer bits.
+class Sums {
+ public:
+  void clear(int m, int n);
+  void read(const Warp& warp, const std::vector<Register>& registers, Type type, int m, int n);
+  void add_product(const Factor& a, const Factor& b);
+  void write(Warp& warp, const std::vector<Register>& registers, Type type, bool saturates) const;
+
+ private:
+  int tiles_per_column_ = 0;
+  std::vector<WarpDoubles> values_;  // for each tile, every lane's first element and then its second
+};
 
 }  // namespace kp::emulator

@@ -16,13 +16,27 @@ void WarpProduct::read_operands(Statement& statement) {
 }
 
 void WarpProduct::operator()(Warp& warp, Lanes) const {
-  int columns_of_a = is_sparse ? shape.k / sparsity : shape.k;
-  Packed left = read_fragment(warp, a, Role::factor, a_type, shape.m, columns_of_a);
-  if (is_sparse) left = expand_sparse(left, warp[metadata], selector);
-  Packed right = read_fragment(warp, b, Role::factor, b_type, shape.n, shape.k);
-  Packed start = read_fragment(warp, c, Role::accumulator, c_type, shape.m, shape.n);
-  Packed sums = multiply_add(values_of_a(left), values_of_b(right), start, d_type, how);
-  write_fragment(warp, d, Role::accumulator, sums);
+  // Launches take turns on the device, so all can share these.
+  static Factor left;
+  static Factor right;
+  static Sums sums;
+  if (is_sparse) {
+    Packed kept = read_fragment(warp, a, Role::factor, a_type, shape.m, shape.k / sparsity);
+    left.read(expand_sparse(kept, warp[metadata], selector));
+  } else {
+    left.read(warp, a, a_type, shape.m, shape.k);
+  }
+  right.read(warp, b, b_type, shape.n, shape.k);
+  sums.read(warp, c, c_type, shape.m, shape.n);
+  if (how.counts_differences) {
+    // For bits, x ^ y is x * (1 - y) + (1 - x) * y.
+    right.complement();
+    sums.add_product(left, right);
+    left.complement();
+    right.complement();
+  }
+  sums.add_product(left, right);
+  sums.write(warp, d, d_type, how.saturates);
 }
 
 Action decode_mma(Statement& statement) {

@@ -20,15 +20,17 @@ Action repack(const std::vector<Register>& results, const std::vector<Register>&
   return [=](Warp& warp, Lanes lanes) {
     int source_bits = width / sources.size();
     int result_bits = width / results.size();
-    for (int lane : each(lanes)) {
-      unsigned __int128 whole = 0;
-      for (size_t index = sources.size(); index-- > 0;) {
-        whole = whole << source_bits | low_bits(warp[sources[index]][lane], source_bits);
-      }
-      for (Register result : results) {
-        warp[result][lane] = uint64_t(whole);
-        whole >>= result_bits;
-      }
+    constexpr int word_bits = 64;
+    WarpRegister words[2] = {};
+    uint64_t mask = low_bits(~0ull, source_bits);
+    for (int index = 0, bit = 0; bit < width; ++index, bit += source_bits) {
+      const WarpRegister& source = warp[sources[index]];
+      KP_FOR_ALL_LANES(lane) words[bit / word_bits][lane] |= (source[lane] & mask) << bit % word_bits;
+    }
+    for (int index = 0, bit = 0; bit < width; ++index, bit += result_bits) {
+      warp.compute(results[index], lanes, [&](WarpRegister& result) {
+        KP_FOR_ALL_LANES(lane) result[lane] = words[bit / word_bits][lane] >> bit % word_bits;
+      });
     }
   };
 }
@@ -85,11 +87,11 @@ Action decode_cvta(Statement& statement) {
   uint64_t window = window_of(source.space);
   source.bits = to_generic && space == Space::shared ? 32 : 64;
   return [=](Warp& warp, Lanes lanes) {
-    WarpRegister addresses;
-    for (int lane = 0; lane < warp_size; ++lane) {
-      addresses[lane] = source.in(warp[source.base], lane) + (to_generic ? window : -window);
-    }
-    warp.set(result, lanes, addresses);
+    warp.compute(result, lanes, [&](WarpRegister& addresses) {
+      source.in_all(warp[source.base], addresses);
+      if (!window) return;
+      KP_FOR_ALL_LANES(lane) addresses[lane] += to_generic ? window : -window;
+    });
   };
 }
 

@@ -138,7 +138,7 @@ struct GroupProduct {
     if (a.type.format) {
       int a_sign = statement.number(next++);
       int b_sign = statement.number(next++);
-      how.sign = a_sign * b_sign;
+      how.negates = a_sign != b_sign;
     }
     bool can_transpose = a.type.format == &float16 || a.type.format == &bfloat16;
     if (!can_transpose) return;
@@ -152,16 +152,20 @@ struct GroupProduct {
     return a.borrow(warp, first_row, rows_per_warp, product);
   }
 
-  Packed starting_sums(const Warp& warp) const {
-    if (!accumulates.in(warp[accumulates.reg], 0)) return Packed(d_type, rows_per_warp, n);
-    return read_fragment(warp, d, Role::accumulator, d_type, rows_per_warp, n);
-  }
-
-  void compute_rows(Warp& warp, const std::vector<double>& right, Product& product) const {
-    Packed left = rows_of_a(warp, product);
-    if (is_sparse) left = expand_sparse(left, warp[metadata], selector);
-    Packed sums = multiply_add(values_of_a(left), right, starting_sums(warp), d_type, how);
-    write_fragment(warp, d, Role::accumulator, sums);
+  void compute_rows(Warp& warp, const Factor& right, Product& product) const {
+    static Factor left;
+    static Sums sums;
+    Packed rows = rows_of_a(warp, product);
+    if (is_sparse) rows = expand_sparse(rows, warp[metadata], selector);
+    left.read(rows);
+    if (how.negates) left.negate();
+    if (accumulates.in(warp[accumulates.reg], 0)) {
+      sums.read(warp, d, d_type, rows_per_warp, n);
+    } else {
+      sums.clear(rows_per_warp, n);
+    }
+    sums.add_product(left, right);
+    sums.write(warp, d, d_type, how.saturates);
 
     Background& background = warp.background;
     background.owners.resize(warp.program.register_count);
@@ -182,7 +186,8 @@ struct GroupProduct {
 
     synchronize_group(warp);
     Product product = {{}, warp.pc};
-    std::vector<double> right = values_of_b(b.borrow(warp, /*first_row=*/0, n, product));
+    static Factor right;  // launches take turns on the device
+    right.read(b.borrow(warp, /*first_row=*/0, n, product));
     for (int index = 0; index < warps_per_group; ++index) {
       Warp& member = member_of_group(warp, index);
       compute_rows(member, right, product);

@@ -204,18 +204,13 @@ bool Access::locate_all(Lanes lanes, const WarpRegister& addresses, size_t bytes
   uint64_t outside = 0;  // in its top bit
   uint64_t gaps = 0;
   uint64_t next = addresses[first] - start;
-  auto add = [&](int lane) {
+  for_lanes(lanes, [&](int lane) {
     uint64_t offset = footprint.offsets[lane] = addresses[lane] - start;
     multiple |= offset;
     outside |= offset | (last - offset);
     gaps |= offset ^ next;
     next += bytes;
-  };
-  if (lanes == all_lanes) {
-    KP_FOR_ALL_LANES(lane) add(lane);
-  } else {
-    for (int lane : each(lanes)) add(lane);
-  }
+  });
   if (int64_t(outside) < 0 || multiple & (bytes - 1)) return false;
   footprint.region = &region;
   footprint.lanes = lanes;

@@ -10,11 +10,7 @@ constexpr int warps_per_multiprocessor = 64;
 uint64_t workspace_address(const Warp& warp) { return warp.launch.workspace ? warp.launch.workspace->start : 0; }
 
 uint64_t thread_index(const Warp& warp, int lane, int axis) {
-  const Triple& block = warp.launch.shape.block;
-  uint32_t thread = warp.index * warp_size + lane;
-  // This is asked for every thread, and most blocks are flat.
-  if (thread < block.x) return axis == 0 ? thread : 0;
-  return block.position(thread).along(axis);
+  return warp.launch.shape.block.position(warp.index * warp_size + lane).along(axis);
 }
 
 struct NamedSpecial {
@@ -66,7 +62,8 @@ Special special_named(std::string_view name) {
   size_t dot = name.find('.');
   int axis = dot == std::string_view::npos ? 0 : name.back() - 'x';
   for (const NamedSpecial& special : named_specials) {
-    if (special.name == name.substr(0, dot)) return {zero_register, special.value, axis};
+    bool is_of_position = special.name == "%ctaid" || special.name == "%clusterid" || special.name == "%smid";
+    if (special.name == name.substr(0, dot)) return {zero_register, special.value, axis, is_of_position};
   }
   return {};
 }

@@ -24,6 +24,9 @@ Warp::Warp(Block& block, int index)
   }
   for (const SharedArray& array : program.shared_arrays)
     registers_[array.address].fill(block.shared_address(array.offset));
+  for (const Special& special : program.specials) {
+    for (int lane : each(launched())) registers_[special.target][lane] = special.value(*this, lane, special.axis);
+  }
 }
 
 Lanes Warp::launched() const {
@@ -41,7 +44,7 @@ void Warp::start() {
   if (std::exchange(has_views, false)) std::fill_n(views, warp_size, View());
   background.clear();
   for (const Special& special : program.specials) {
-    for (int lane : each(live)) registers_[special.target][lane] = special.value(*this, lane, special.axis);
+    if (special.is_of_position) registers_[special.target].fill(special.value(*this, 0, special.axis));
   }
   enter_kernel(*this);
 }
@@ -57,9 +60,7 @@ void Warp::set(Register reg, Lanes lanes, const WarpRegister& values) {
 
 Lanes Warp::where(Register predicate, bool negated) const {
   const WarpRegister& held = registers_[predicate];
-  Lanes lanes = 0;
-#pragma GCC unroll 32
-  for (int lane = 0; lane < warp_size; ++lane) lanes |= Lanes(held[lane] & 1) << lane;
+  Lanes lanes = lanes_where([&](int lane) { return Lanes(held[lane]) & 1; });
   return negated ? ~lanes : lanes;
 }
 
@@ -80,17 +81,19 @@ bool Warp::take_turn() {
 }
 
 Lanes Warp::at(Lanes lanes, Pc where) const {
-  Lanes found = 0;
-  for (int lane : each(lanes)) found |= Lanes(pcs_[lane] == where) << lane;
-  return found;
+  return lanes & lanes_where([&](int lane) { return pcs_[lane] == where; });
+}
+
+Pc Warp::lowest_pc(Lanes lanes) const {
+  Pc lowest = no_pc;
+  for (; lanes; lanes &= ~at(lanes, pcs_[first_of(lanes)])) lowest = std::min(lowest, pcs_[first_of(lanes)]);
+  return lowest;
 }
 
 void Warp::run_lowest(Lanes ready) {
-  next_ = no_pc;
-  for (int lane : each(ready)) next_ = std::min(next_, pcs_[lane]);
+  next_ = lowest_pc(ready);
   group_ = at(ready, next_);
-  Pc next_lowest = no_pc;
-  for (int lane : each(ready & ~group_)) next_lowest = std::min(next_lowest, pcs_[lane]);
+  Pc next_lowest = lowest_pc(ready & ~group_);
 
   const Instruction* instructions = program.instructions.data();
   Counts* counts = launch.counts.empty() ? nullptr : launch.counts.data();
@@ -118,11 +121,7 @@ void Warp::run_lowest(Lanes ready) {
 
 void Warp::stop_at(Lanes lanes, Pc next) {
   stopped_ |= lanes;
-  if (lanes == all_lanes) {
-    std::fill_n(pcs_, warp_size, next);
-    return;
-  }
-  for (int lane : each(lanes)) pcs_[lane] = next;
+  for_lanes(lanes, [&](int lane) { pcs_[lane] = next; });
 }
 
 void Warp::jump(Lanes lanes, Pc target) {
@@ -152,7 +151,7 @@ void Warp::wait(Lanes lanes, const char* reason) {
   // Even the last to arrive ends its turn, so that warps go on in their own order, and messages name the first.
   rest(lanes);
   waiting_ |= lanes;
-  for (int lane : each(lanes)) reasons_[lane] = reason;
+  for_lanes(lanes, [&](int lane) { reasons_[lane] = reason; });
 }
 
 void Warp::poll(Lanes lanes, uint64_t what_they_saw, Span location) {
@@ -169,10 +168,10 @@ void Warp::spin(Lanes lanes, Span location) {
 void Warp::meet(const Instruction& instruction, Lanes lanes) {
   const WarpRegister& members = registers_[instruction.members];
   Lanes first_mask = members[first_of(lanes)];
-  bool all_agree = true;
-  if (instruction.members != all_ones_register) {
+  bool all_agree = instruction.members == all_ones_register ||
+                   !(lanes & lanes_where([&](int lane) { return Lanes(members[lane]) != first_mask; }));
+  if (!all_agree || lanes & ~first_mask) {
     for (int lane : each(lanes)) {
-      all_agree &= Lanes(members[lane]) == first_mask;
       if (includes(members[lane], lane)) continue;
       fault(Error::illegal_instruction, "%s is not in the mask that it passes%s", thread(lane).c_str(),
             location(lane).c_str());
@@ -184,10 +183,9 @@ void Warp::meet(const Instruction& instruction, Lanes lanes) {
           std::string(program.annotations[pc].opcode).c_str(), thread(lane).c_str(), count_of(live),
           location(lane).c_str());
   }
-  if (instruction.offered != zero_register) {
-    for (int lane : each(lanes)) offers[lane] = registers_[instruction.offered][lane];
-  } else if (instruction.meeting == Meeting::members) {
-    for (int lane : each(lanes)) offers[lane] = 0;
+  if (instruction.meeting == Meeting::members) {
+    const WarpRegister& offered = registers_[instruction.offered];
+    for_lanes(lanes, [&](int lane) { offers[lane] = offered[lane]; });
   }
 
   if (all_agree && (first_mask & live) == lanes) {

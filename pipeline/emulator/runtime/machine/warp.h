@@ -96,6 +96,7 @@ class Warp {
   bool is_same_meeting(int lane, int other) const;
   bool settle_a_meeting();
   void hold_meeting(Lanes lanes);
+  Pc lowest_pc(Lanes lanes) const;
   Lanes at(Lanes lanes, Pc where) const;
 
   std::unique_ptr<WarpRegister[]> registers_;

@@ -79,6 +79,7 @@ struct Special {
   Register target;
   SpecialValue* value;
   int axis;
+  bool is_of_position;  // of the block in the grid. The others stay as they are for a whole launch
 };
 
 struct SharedArray {

@@ -5,6 +5,7 @@ float32 overflows where the reference does not. So an element that misses them i
 """
 
 import math
+import statistics
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -124,11 +125,13 @@ class _Excuses:
     def _allowed(self, name: str, want: Array) -> Array:
         dtype = placement.dtype_of(self._trial, name)
         bounds = tolerance.scaled(self._op, name, dtype, want)
+        usual = [scale for one in self._declared_results(name) if (scale := tolerance.root_mean_square(one))] or [0]
         scale = min(1.0, tolerance.root_mean_square(want))
         if want.size < _FEW_RESULTS:
-            usual = [one for one in self._declared_results(name) if one.size]
-            scale = max([scale, *map(tolerance.root_mean_square, usual)])
-        floor = max(_GROSS, min(bounds.rtol, _LARGEST_NUDGE)) * (np.abs(want) + scale)
+            scale = max(scale, *usual)
+        rtol = min(bounds.rtol, _LARGEST_NUDGE)
+        # At some sizes a result is 0 whatever the inputs, as a gradient of softmax is at 1. Its terms still round.
+        floor = max(_GROSS, rtol) * (np.abs(want) + scale) + _MARGIN * rtol * statistics.median_low(usual)
         return np.asarray(np.maximum(_MARGIN * (bounds.allowed(want, want) + self._moved(name)), floor))
 
     def _declared_results(self, name: str) -> Iterator[Array]:

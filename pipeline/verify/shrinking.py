@@ -12,7 +12,7 @@ from pipeline.verify.sweep import Sweep
 
 _SMALL = (1, 2, 3, *(1 << exponent for exponent in range(2, 34)))
 _DIVISORS = [1 << exponent for exponent in range(1, 13)]
-_MOST_GUESSES = 12
+_MOST_GUESSES = 24
 _PROBES = 4  # of a guess, along each dimension that it names
 _MOST_LISTED = 3
 
@@ -37,7 +37,8 @@ class Shrinker:
     def condition(self, call: Workload) -> str | None:
         """For `requires`. Each guess is tried on the calls nearest to `call` that it would still let in."""
         for _ in range(_MOST_GUESSES):
-            guess = next(filter(self._separates, map(parse_requirement, self._guesses(call))), None)
+            guesses = filter(self._separates, map(parse_requirement, self._guesses(call)))
+            guess = min(guesses, key=self._lost, default=None)
             if not guess:
                 return None
             if not any(map(self._fails, self._probes(call, guess))):
@@ -88,6 +89,10 @@ class Shrinker:
         failed = [call for call, fails in self._tried.values() if fails]
         keeps = not any(guess.is_broken(values(call)) for call in self._passed)
         return keeps and all(guess.is_broken(values(call)) for call in failed)
+
+    def _lost(self, guess: Requirement) -> int:
+        """How many right calls it is known to rule out."""
+        return sum(guess.is_broken(self._calls.op.values(call)) for call, fails in self._tried.values() if not fails)
 
     def _probes(self, call: Workload, guess: Requirement) -> Iterator[Workload]:
         calls = self._calls

@@ -108,7 +108,7 @@ def _wrapped(name: str, array: DeviceArray) -> Failure | None:
     for unit, unit_bytes in (("elements", size), ("bytes", 1)):
         wrapped_end = end % (_WRAP * unit_bytes)
         is_telling = end > wrapped_end > 2 * _NEAR_WRAPPED_END * unit_bytes
-        if is_telling and 0 <= wrapped_end - reach < _NEAR_WRAPPED_END * unit_bytes:
+        if is_telling and abs(wrapped_end - reach) < _NEAR_WRAPPED_END * unit_bytes:
             cause = f"the last block gets no further than element {reach // size:,} of the {end // size:,} in '{name}'"
             why = f"a count of {unit} has wrapped round at 2^32"
             return Failure(Found.WRAPPED_OFFSET, f"{cause}: {why}", lacks_lines=True)

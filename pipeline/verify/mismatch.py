@@ -3,9 +3,11 @@
 import numpy as np
 
 from pipeline.verify.numpy_dtypes import Array, Dtype
-from pipeline.verify.tolerance import Bounds, is_integral
+from pipeline.verify.tolerance import Bounds, blocks, is_integral
 
 _FEWEST_REPEATS = 3  # for a pattern to be no accident
+
+_WIDEST_INTEGER = 8  # bytes
 
 _FLOAT4_FIELDS = ((0x07, 0x08), (0x70, 0x80))  # the bits of the magnitude and of the sign, in each half of a byte
 
@@ -29,17 +31,17 @@ def _positions(chosen: Array, noun: str) -> str | None:
     """None if they follow no simple rule."""
     if chosen.all():
         return f"every {noun}"
-    indices = np.flatnonzero(chosen)
-    breaks = np.flatnonzero(np.diff(indices) > 1)
-    first = int(indices[0])
-    if not len(breaks):
-        return _one_run(first, len(indices), len(chosen), noun)
-    if len(breaks) + 1 < _FEWEST_REPEATS:
+    first = int(chosen.argmax())
+    runs = np.count_nonzero(chosen[1:] > chosen[:-1]) + int(chosen[0])
+    if runs == 1:
+        return _one_run(first, int(np.count_nonzero(chosen)), len(chosen), noun)
+    if runs < _FEWEST_REPEATS:
         return None
-    length = int(breaks[0]) + 1
-    period = int(indices[length]) - first
-    place_in_period = np.arange(len(chosen)) % period
-    repeated = (first <= place_in_period) & (place_in_period < first + length)
+    length = int(chosen[first:].argmin())
+    period = length + int(chosen[first + length :].argmax())
+    one_period = np.zeros(period, bool)
+    one_period[first : first + length] = True
+    repeated = np.tile(one_period, len(chosen) // period + 1)[: len(chosen)]
     return f"{_span(first, length, noun)} in every {period}" if np.array_equal(chosen, repeated) else None
 
 
@@ -93,35 +95,43 @@ def with_zeros_signed_as(got: Array, want: Array) -> Array:
 
 
 def same_bits(a: Array, b: Array) -> Array:
-    raw = f"V{a.itemsize}"
-    return np.asarray(np.array(a, order="C").view(raw) == np.array(b, order="C").view(raw))
+    raw = f"u{a.itemsize}" if a.itemsize <= _WIDEST_INTEGER else f"V{a.itemsize}"  # integers compare much faster
+    return np.asarray(np.asarray(a).view(raw) == np.asarray(b).view(raw))
 
 
 def mismatch(
     name: str, got: Array, want: Array, bounds: Bounds, before: Array | None = None, oracle: str = "the reference"
 ) -> str | None:
     """Says how a tensor is wrong, if it is. `before` is the poison that it held."""
-    wide = widened(got)
-    with np.errstate(all="ignore"):
-        rounded = want if is_integral(got.dtype) else widened(want.astype(got.dtype))
-        exact = wide == rounded
-        both_nan = np.isnan(wide) & np.isnan(want)
-        acceptable = both_nan | _is_near(wide, want, bounds)
     unwritten = np.zeros(got.shape, bool) if before is None else same_bits(got, before)
-    if not is_integral(got.dtype):  # a kernel may well write any integer, but no arithmetic gives our NaN
-        acceptable &= ~unwritten
-    wrong = np.asarray(~(exact | acceptable))
+    wrong = np.empty(got.shape, bool)
+    with np.errstate(all="ignore"):
+        for is_wrong, *parts in zip(*map(blocks, (wrong, got, want, unwritten)), strict=True):
+            is_wrong[:] = _wrong_elements(bounds, *parts)
     if not wrong.any():
         return None
-    index = tuple(int(i) for i in np.argwhere(wrong)[0])
+    index = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
     element = f"{name}{list(index)}"
     count = f"{np.count_nonzero(wrong)} of {wrong.size} elements are wrong"
     if not wrong.all():
         count += f": {describe_pattern(wrong)}"
     if unwritten[index]:
         return f"{element} was never written ({count})"
-    found = "NaN" if np.isnan(wide[index]) else wide[index]
+    value = widened(np.asarray(got[index]))[()]
+    found = "NaN" if np.isnan(value) else value
     return f"{element} is {found}, but {oracle} gives {want[index]} ({count}; {bounds})"
+
+
+def _wrong_elements(bounds: Bounds, got: Array, want: Array, unwritten: Array) -> Array:
+    wide = widened(got)
+    acceptable = _is_near(wide, want, bounds)
+    if acceptable.all() and not unwritten.any():
+        return ~acceptable
+    acceptable |= np.isnan(wide) & np.isnan(want)
+    if not is_integral(got.dtype):  # a kernel may well write any integer, but no arithmetic gives our NaN
+        acceptable &= ~unwritten
+    rounded = want if is_integral(got.dtype) else widened(want.astype(got.dtype))
+    return np.asarray(~((wide == rounded) | acceptable))
 
 
 def largest_error(got: Array, want: Array) -> float:
@@ -132,6 +142,6 @@ def largest_error(got: Array, want: Array) -> float:
 def _is_near(wide: Array, want: Array, bounds: Bounds) -> Array:
     if not (bounds.atol or bounds.rtol):
         return np.zeros(wide.shape, bool)  # in float64, two large integers could look equal
-    want = want.astype(np.result_type(want, np.float64))
+    want = want.astype(np.result_type(want, np.float64), copy=False)
     # A NaN fails this comparison, where it would pass `difference > allowed`.
     return np.asarray((np.abs(wide - want) <= bounds.allowed(wide, want)) & np.isfinite(want))

@@ -1,9 +1,11 @@
 """How far a result may be from the reference's."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+import xxhash
 
 from pipeline.model.dtypes import DTYPES
 from pipeline.model.op import Op, Tolerance
@@ -15,8 +17,11 @@ from pipeline.verify.numpy_dtypes import Dtype as Dtype
 # A float8 result was computed in something wider, so that is what its cancellation is judged by.
 _COMPUTED_IN = DTYPES["bfloat16"]
 _FLOAT_RESULTS = DTYPES["float32"]  # a `-> float` is a double, but was seldom computed as one
+_BLOCK = 1 << 14  # elements
 _LOWER_QUARTILE = 0.25
 _SPREAD_PER_QUARTILE = 4  # a normal distribution's deviation is 3.1 times the lower quartile of its magnitudes
+
+_scales: dict[tuple[Dtype, bytes], float] = {}  # of large tensors, each of which is judged in several layouts
 
 
 class Bounds(NamedTuple):
@@ -36,6 +41,12 @@ class Bounds(NamedTuple):
         step = np.ldexp(float(limits.eps), exponent - 1)
         saturates = np.abs(want) > float(limits.max)
         return np.asarray(np.maximum(self.atol, np.where(saturates, relative, np.minimum(relative, step))))
+
+
+def blocks(array: Array) -> Iterator[Array]:
+    """Its elements in order, so few at a time that the temporaries of a formula stay in the CPU's cache."""
+    flat = array.reshape(-1)
+    return (flat[start : start + _BLOCK] for start in range(0, flat.size, _BLOCK))
 
 
 def limits_of(dtype: Dtype) -> Any:
@@ -86,12 +97,20 @@ def scaled(op: Op, name: str, dtype: Dtype, want: Array) -> Bounds:
 
 def root_mean_square(values: Array) -> float:
     """Of those that are finite."""
-    sizes = np.abs(values[np.isfinite(values)]).astype(float)
-    largest = sizes.max(initial=0)
+    largest = max((sizes.max(initial=0) for sizes in _finite_sizes(values)), default=0)
     if not largest:
         return 0.0
-    # Dividing first keeps the squares from overflowing or underflowing.
-    return float(largest * np.sqrt(np.mean((sizes / largest) ** 2)))
+    total, count = 0.0, 0
+    for sizes in _finite_sizes(values):
+        total += np.sum((sizes / largest) ** 2)  # dividing first keeps the squares from overflowing or underflowing
+        count += sizes.size
+    return float(largest * np.sqrt(total / count))
+
+
+def _finite_sizes(values: Array) -> Iterator[Array]:
+    for block in blocks(values):
+        is_finite = np.isfinite(block)
+        yield np.abs(block if is_finite.all() else block[is_finite]).astype(float, copy=False)
 
 
 def _has_floating_results(op: Op) -> bool:
@@ -103,13 +122,35 @@ def _has_floating_results(op: Op) -> bool:
 
 def _scale(want: Array) -> float:
     """The error that cancellation leaves in a small element is in proportion to this."""
+    if want.size <= _BLOCK:
+        return _capped_spread(want)
+    key = want.dtype, xxhash.xxh3_128_digest(np.ascontiguousarray(want).view(np.uint8).data)
+    if key not in _scales:
+        _scales[key] = _capped_spread(want)
+    return _scales[key]
+
+
+def _capped_spread(want: Array) -> float:
     spread = root_mean_square(want)
     if spread <= 1:
         return spread
     # A few huge values, or many copies of one such as a mask's, must not loosen the check of the rest.
-    distinct = np.unique(np.abs(want[np.isfinite(want)]))
-    bulk = _SPREAD_PER_QUARTILE * float(np.quantile(distinct, _LOWER_QUARTILE, method="lower"))
-    return min(spread, max(bulk, 1.0))
+    return min(spread, max(_SPREAD_PER_QUARTILE * _lower_quartile(want), 1.0))
+
+
+def _lower_quartile(values: Array) -> float:
+    """Of the distinct finite magnitudes. np.unique and np.quantile would make several copies."""
+    sizes = np.abs(values).reshape(-1)
+    sizes.sort()
+    sizes = sizes[: np.searchsorted(sizes, np.inf)]
+    is_last_of_its_size = np.append(sizes[:-1] != sizes[1:], True)
+    rank = int((np.count_nonzero(is_last_of_its_size) - 1) * _LOWER_QUARTILE)
+    for block, is_last in zip(blocks(sizes), blocks(is_last_of_its_size), strict=True):
+        distinct = block[is_last]
+        if rank < distinct.size:
+            break
+        rank -= distinct.size
+    return float(distinct[rank])
 
 
 def _underflow(dtype: Dtype) -> float:

@@ -71,17 +71,23 @@ class Starter {
   void load_box(uint32_t shared_address, const End& tensor) {
     TensorMap map = map_of(tensor);
     size_t element_bytes = map.type->width() / 8;
-    for (const BoxChunk& chunk : box_of(map, tensor, shared_address)) {
-      char data[chunk_bytes];
-      memset(data, map.fills_with_nan ? nan_byte : 0, chunk_bytes);
-      if (chunk.bytes) {
-        const char* source = read(Space::global, chunk.global_address, chunk.bytes, element_bytes);
-        memcpy(data + chunk.skipped, source, chunk.bytes);
+    std::vector<BoxChunk> chunks = box_of(map, tensor, shared_address);
+    // A swizzle only reorders the chunks of a row, so the box is one range of shared memory.
+    copy.data.assign(chunks.size() * chunk_bytes, map.fills_with_nan ? nan_byte : 0);
+    for (auto chunk = chunks.begin(); chunk != chunks.end();) {
+      // Those that follow each other in global memory are checked as one.
+      size_t bytes = chunk->bytes;
+      auto end = chunk + 1;
+      for (; bytes && end != chunks.end() && end->global_address == chunk->global_address + bytes; ++end)
+        bytes += end->bytes;
+      const char* source = bytes ? read(Space::global, chunk->global_address, bytes, element_bytes) : nullptr;
+      for (; chunk != end; source += chunk++->bytes) {
+        char* data = &copy.data[chunk->shared_address - shared_address];
+        if (chunk->bytes) memcpy(data + chunk->skipped, source, chunk->bytes);
+        if (map.rounds_to_tf32) round_to_tf32(data);
       }
-      if (map.rounds_to_tf32) round_to_tf32(data);
-      append(data, chunk_bytes);
-      write(Space::shared, chunk.shared_address, chunk_bytes, chunk_bytes);
     }
+    write(Space::shared, shared_address, copy.data.size(), chunk_bytes);
   }
 
   void store_box(const End& tensor, uint32_t shared_address) {
@@ -97,7 +103,7 @@ class Starter {
   BulkCopy copy;
 
  private:
-  static void round_to_tf32(char (&data)[chunk_bytes]) {
+  static void round_to_tf32(char* data) {
     uint32_t words[chunk_bytes / sizeof(uint32_t)];
     memcpy(words, data, chunk_bytes);
     for (uint32_t& word : words) word = encode(tensor_float32, as_float(word));

@@ -13,6 +13,7 @@ Action decode_small_copy(Statement& statement) {
   Address to = statement.address(0, statement.space());
   Address from = statement.address(1, statement.space());
   size_t bytes = statement.number(2);
+  if (bytes != 4 && bytes != 8 && bytes != SmallCopy::most_bytes) statement.refuse(" of this size");
   // A fourth operand says how many bytes to read, or is a predicate that says to read none. The rest are zeros.
   bool has_fourth = statement.operands.size() - has_policy > 3;
   bool is_predicate = has_fourth && statement.operand(3).items.at(0).bits == 1;
@@ -24,20 +25,36 @@ Action decode_small_copy(Statement& statement) {
     source.count_as(Pattern::by_lane);
     target.count_as(Pattern::by_lane);
     warp.background.has_copies = true;
+    auto wanted_by = [&](int lane) {
+      return ignores.in(warp[ignores.reg], lane) ? 0 : std::min<size_t>(uint32_t(warp[count][lane]), bytes);
+    };
+    WarpRegister sources;
+    WarpRegister targets;
+    from.in_all(warp[from.base], sources);
+    to.in_all(warp[to.base], targets);
+    Lanes whole = 0;
+    for (int lane : each(lanes)) whole |= Lanes(wanted_by(lane) == bytes) << lane;
+    char buffer[(warp_size + 1) * SmallCopy::most_bytes];
+    const char* values = whole ? source.load(whole, sources, bytes, buffer) : buffer;
+    if (values != buffer) memcpy(buffer, values, warp_size * bytes);
+    for (int lane : each(lanes & ~whole)) {
+      memset(buffer + lane * bytes, 0, bytes);
+      if (size_t wanted = wanted_by(lane)) {
+        Span span = source.locate(lane, sources[lane], wanted, Effect::read, bytes);
+        memcpy(buffer + lane * bytes, source.read(lane, span), wanted);
+      }
+    }
+
+    Span spans[warp_size];
+    target.start_all(lanes, targets, bytes, Effect::write, spans);
     for (int lane : each(lanes)) {
       CopyQueue<SmallCopy>& queue = warp.background.small[lane];
-      SmallCopy copy = {};
-      copy.to = target.locate(lane, to.in(warp[to.base], lane), bytes, Effect::write);
+      SmallCopy& copy = queue.pending.emplace_back();
+      copy.to = spans[lane];
+      memcpy(copy.data, buffer + lane * bytes, sizeof copy.data);  // a constant size is faster, and the rest is unused
       copy.serial = queue.started++;
       copy.pc = warp.pc;
-      size_t wanted = ignores.in(warp[ignores.reg], lane) ? 0 : std::min<size_t>(uint32_t(warp[count][lane]), bytes);
-      if (wanted) {
-        Span span = source.locate(lane, from.in(warp[from.base], lane), wanted, Effect::read, bytes);
-        memcpy(copy.data, source.read(lane, span), wanted);
-      }
-      target.check_start(lane, copy.to, Effect::write);
       lend(copy.to, Use::writing, warp.pc);
-      queue.pending.push_back(copy);
     }
   };
 }

@@ -66,14 +66,25 @@ double value_of_element(Type type, uint64_t bits) {
 }
 
 // Every value of a narrow floating type, or null for another type. Decoding is much of the cost of a small product.
-const double* table_for(Type type) {
+const float* table_for(Type type) {
   constexpr int most_bits = 16;
   if (!type.format || type.bits > most_bits) return nullptr;
-  static std::map<const Format*, std::vector<double>> tables;
-  std::vector<double>& table = tables[type.format];
+  static std::map<const Format*, std::vector<float>> tables;
+  std::vector<float>& table = tables[type.format];
   size_t count = size_t(1) << type.bits;
   for (size_t bits = table.size(); bits < count; ++bits) table.push_back(decode(*type.format, bits));
   return table.data();
+}
+
+// The eight values of a strip for one k.
+template <class BitsIn>
+void read_column(Type type, const float* table, BitsIn bits_in, double* column) {
+  if (table) {
+#pragma GCC unroll 8
+    for (int row = 0; row < tile_rows; ++row) column[place_in_strip(row)] = table[bits_in(row)];
+  } else {
+    for (int row = 0; row < tile_rows; ++row) column[place_in_strip(row)] = value_of_element(type, bits_in(row));
+  }
 }
 
 // Adds to one tile. Four neighbouring lanes have a row's even columns in `even`, and its odd ones in `odd`.
@@ -159,13 +170,6 @@ MatrixShape take_shape(Statement& statement) {
   statement.refuse();
 }
 
-uint64_t Packed::get(int row_index, int column) const {
-  int bit = column * type.bits;
-  uint64_t word;
-  memcpy(&word, row(row_index) + bit / CHAR_BIT, sizeof word);
-  return low_bits(word >> (bit % CHAR_BIT), type.bits);
-}
-
 Packed Packed::transposed() const {
   Packed result(type, columns, rows);
   int size = type.bits / CHAR_BIT;
@@ -219,22 +223,20 @@ Packed expand_sparse(const Packed& kept, const WarpRegister& metadata, int selec
 void Factor::read(const Warp& warp, const std::vector<Register>& registers, Type type, int rows, int k) {
   k_ = k;
   values_.resize(rows * k);
-  const double* table = table_for(type);
+  const float* table = table_for(type);
   int per_register = std::max(32 / type.bits, 1);
-  int tiles_per_column = rows / tile_rows;
   uint64_t mask = low_bits(~0ull, type.bits);
-  for (int tile = 0; tile < rows * k / per_register / warp_size; ++tile) {
-    const WarpRegister& packed = warp[registers.at(tile)];
-    double* start = start_of(tile % tiles_per_column * tile_rows) + tile / tiles_per_column * per_register * warp_size;
-    for (int element = 0; element < per_register; ++element) {
+  auto next = registers.begin();
+  if (registers.size() * per_register * warp_size < values_.size())
+    fault(Error::unsupported, "a product with so few registers");
+  for (int first_column = 0; first_column < k; first_column += lanes_per_row * per_register) {
+    for (int first_row = 0; first_row < rows; first_row += tile_rows) {
+      const WarpRegister& packed = warp[*next++];
+      double* column = start_of(first_row) + first_column * tile_rows;
       for (int piece = 0; piece < lanes_per_row; ++piece) {
-        double* column = start + (piece * per_register + element) * tile_rows;
-        auto bits_in = [&](int row) { return packed[row * lanes_per_row + piece] >> (element * type.bits) & mask; };
-        if (table) {
-#pragma GCC unroll 8
-          for (int row = 0; row < tile_rows; ++row) column[place_in_strip(row)] = table[bits_in(row)];
-        } else {
-          for (int row = 0; row < tile_rows; ++row) column[place_in_strip(row)] = value_of_element(type, bits_in(row));
+        for (int shift = 0; shift < per_register * type.bits; shift += type.bits, column += tile_rows) {
+          auto bits_in = [&](int row) { return packed[row * lanes_per_row + piece] >> shift & mask; };
+          read_column(type, table, bits_in, column);
         }
       }
     }
@@ -244,12 +246,19 @@ void Factor::read(const Warp& warp, const std::vector<Register>& registers, Type
 void Factor::read(const Packed& matrix) {
   k_ = matrix.columns;
   values_.resize(matrix.rows * k_);
-  const double* table = table_for(matrix.type);
-  for (int row = 0; row < matrix.rows; ++row) {
-    double* start = start_of(row);
-    for (int column = 0; column < matrix.columns; ++column) {
-      uint64_t bits = matrix.get(row, column);
-      start[column * tile_rows] = table ? table[bits] : value_of_element(matrix.type, bits);
+  Type type = matrix.type;
+  const float* table = table_for(type);
+  uint64_t mask = low_bits(~0ull, type.bits);
+  for (int first_row = 0; first_row < matrix.rows; first_row += tile_rows) {
+    double* column = start_of(first_row);
+    for (int bit = 0; bit < k_ * type.bits; bit += type.bits, column += tile_rows) {
+      const char* first = matrix.row(first_row) + bit / CHAR_BIT;
+      auto bits_in = [&](int row) {
+        uint64_t word;
+        memcpy(&word, first + row * matrix.row_bytes, sizeof word);
+        return word >> bit % CHAR_BIT & mask;
+      };
+      read_column(type, table, bits_in, column);
     }
   }
 }

@@ -34,7 +34,6 @@ struct Packed {
 
   char* row(int index) { return &bytes[index * row_bytes]; }
   const char* row(int index) const { return &bytes[index * row_bytes]; }
-  uint64_t get(int row, int column) const;
   Packed transposed() const;  // of elements that are whole bytes
 
   Type type;
@@ -77,7 +76,7 @@ class Factor {
   const double* strip(int index) const { return &values_[index * k_ * tile_rows]; }
 
  private:
-  double* start_of(int row) { return &values_[row / tile_rows * k_ * tile_rows + place_in_strip(row)]; }
+  double* start_of(int first_row) { return &values_[first_row * k_]; }
 
   int k_ = 0;
   std::vector<double> values_;

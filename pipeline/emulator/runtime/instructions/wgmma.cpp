@@ -39,8 +39,8 @@ class Descriptor {
   }
 
   uint32_t address(int line, uint32_t byte) const {
-    uint32_t atom = line / tile_rows * across_lines_ + byte / width_ * along_lines_;
-    uint32_t within_atom = line % tile_rows * width_ + byte % width_;
+    uint32_t atom = line / tile_rows * across_lines_ + (byte >> __builtin_ctz(width_)) * along_lines_;
+    uint32_t within_atom = line % tile_rows * width_ + (byte & (width_ - 1));
     return swizzled(start_ + atom + within_atom, width_);
   }
 
@@ -61,17 +61,27 @@ struct SharedFactor {
     Packed lines = is_transposed ? Packed(type, k, rows) : Packed(type, rows, k);
     int first_line = is_transposed ? 0 : first_row;
     int first_byte = is_transposed ? first_row * type.bits / CHAR_BIT : 0;
+    // Chunks are checked as many at a time as a warp has lanes.
+    WarpRegister addresses;
+    int count = 0;
+    char* next = lines.row(0);
+    auto take_chunks = [&] {
+      Span spans[warp_size];
+      access.start_all(low_bits(all_lanes, count), addresses, chunk_bytes, Effect::read, spans);
+      for (int index = 0; index < count; ++index, next += chunk_bytes) {
+        require_proxy_fence(access, 0, all_lanes, spans[index]);
+        lend(spans[index], Use::reading, warp.pc);
+        memcpy(next, spans[index].data, chunk_bytes);
+      }
+      product.borrowed.insert(product.borrowed.end(), spans, spans + std::exchange(count, 0));
+    };
     for (int line = 0; line < lines.rows; ++line) {
       for (int byte = 0; byte < lines.row_bytes; byte += chunk_bytes) {
-        uint32_t offset = layout.address(first_line + line, first_byte + byte);
-        Span span = access.locate(0, warp.block.shared_address(offset), chunk_bytes, Effect::read);
-        access.check_start(0, span, Effect::read);
-        require_proxy_fence(access, 0, all_lanes, span);
-        lend(span, Use::reading, warp.pc);
-        product.borrowed.push_back(span);
-        memcpy(lines.row(line) + byte, span.data, chunk_bytes);
+        addresses[count++] = warp.block.shared_address(layout.address(first_line + line, first_byte + byte));
+        if (count == warp_size) take_chunks();
       }
     }
+    if (count) take_chunks();
     return is_transposed ? lines.transposed() : lines;
   }
 
@@ -217,10 +227,8 @@ void finish_products(Warp& warp, size_t count) {
   int actor = first_tensor_core + warp.index / warps_per_group;
   while (group.finished.size() < count) {
     Product product = std::move(group.products[group.finished.size()]);
-    for (Span span : product.borrowed) {
-      take_back(span, Use::reading);
-      record_epoch(span, Effect::read, warp.block, actor, product.pc);
-    }
+    for (Span span : product.borrowed) take_back(span, Use::reading);
+    record_epoch(product.borrowed, Effect::read, warp.block, actor, product.pc);
     group.finished.push_back(work_of(warp.block, actor));
   }
   if (count) learn(warp, all_lanes, group.finished[count - 1]);

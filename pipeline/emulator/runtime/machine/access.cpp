@@ -52,6 +52,13 @@ void copy_bytes(char* to, const void* from, size_t bytes) {
   }
 }
 
+// Nonzero in each half in which the count of some word is.
+inline uint32_t owners_of(Span span) {
+  uint32_t any = 0;
+  span.for_each_word([&any, counts = span.region->owners.counts.data()](size_t word) { any |= counts[word]; });
+  return any;
+}
+
 void overwrite(Span span, const void* value) {
   if (span.region) span.region->mark_written(span.offset(), span.bytes);
   copy_bytes(span.data, value, span.bytes);
@@ -217,9 +224,9 @@ bool Access::locate_all(Lanes lanes, const WarpRegister& addresses, size_t bytes
   footprint.bytes = bytes;
   footprint.multiple = multiple;
   footprint.is_contiguous = lanes == all_lanes && !gaps;
-  for (int lane : each(region.owned_words ? lanes : 0)) {
-    if (owner_of(footprint.of(lane), effect)) return false;
-  }
+  uint32_t owners = 0;
+  for (int lane : each(region.owners.spans ? lanes : 0)) owners |= owners_of(footprint.of(lane));
+  if (owners & rivals(effect)) return false;
 
   region.touched_at = warp_.launch.started_at;
   bool may_be_early = region.is_argument && warp_.launch.concurrent.overlaps_caller;
@@ -242,9 +249,7 @@ const char* Access::load(Lanes lanes, const WarpRegister& addresses, size_t byte
   const Region& region = *footprint.region;
   if (!region.read_only) {
     if (options.check_races) record_read(*this, footprint);
-    bool may_be_unwritten = footprint.is_contiguous ? region.has_unwritten(footprint.offsets[0], warp_size * bytes)
-                                                    : region.unwritten_bytes > 0;
-    for (int lane : each(may_be_unwritten ? lanes : 0)) fill(lane, footprint.of(lane));
+    if (region.unwritten_bytes) fill(footprint);
   }
   if (footprint.is_contiguous) return footprint.whole().data;
   for (int lane : each(lanes)) copy_bytes(values + lane * bytes, footprint.of(lane).data, bytes);
@@ -270,23 +275,25 @@ void Access::store(Lanes lanes, const WarpRegister& addresses, size_t bytes, con
   }
 }
 
-const AsyncOwner* Access::owner_of(Span span, Effect effect) const {
-  size_t end = round_up(span.offset() + span.bytes, AsyncOwner::bytes) / AsyncOwner::bytes;
-  for (size_t index = span.offset() / AsyncOwner::bytes; index < end; ++index) {
-    const AsyncOwner& owner = span.region->async_owners[index];
-    bool meets_writer = owner.writers && (effect == Effect::read || manner_ != Manner::copying);
-    if (meets_writer || (owner.readers && effect != Effect::read)) return &owner;
-  }
-  return nullptr;
+// The bits of a count of owners that rule this access out.
+uint32_t Access::rivals(Effect effect) const {
+  if (effect == Effect::read) return AsyncOwners::writers;
+  return manner_ == Manner::copying ? AsyncOwners::readers : AsyncOwners::readers | AsyncOwners::writers;
 }
 
 void Access::check_owner(int lane, Span span, Effect effect) {
-  const AsyncOwner* owner = owner_of(span, effect);
-  if (!owner) return;
-  bool is_product = warp_.program.annotations[owner->pc].opcode == "wgmma";
+  if (owners_of(span) & rivals(effect)) report_owner(lane, span, effect);
+}
+
+[[gnu::cold]] void Access::report_owner(int lane, Span span, Effect effect) const {
+  const AsyncOwners& owners = span.region->owners;
+  size_t word = span.offset() / AsyncOwners::word_bytes;
+  while (!(owners.counts[word] & rivals(effect))) ++word;
+  Pc started = owners.pcs[word];
+  bool is_product = warp_.program.annotations[started].opcode == "wgmma";
   fault(Error::missing_wait, "missing wait: %s, which %s still owns%s%s", summarize(lane, span, effect).c_str(),
         is_product ? "a wgmma" : "an asynchronous copy", own_end(lane, effect).c_str(),
-        end_line(is_product ? "the wgmma starts" : "the copy starts", warp_.program.location(owner->pc)).c_str());
+        end_line(is_product ? "the wgmma starts" : "the copy starts", warp_.program.location(started)).c_str());
 }
 
 void Access::fill(int lane, Span span) {
@@ -301,10 +308,18 @@ void Access::fill(int lane, Span span) {
   fill_unwritten(span, &warp_.program.instructions[pc_], describe, &reader);
 }
 
+void Access::fill(const Footprint& footprint) {
+  const Region& region = *footprint.region;
+  if (footprint.is_contiguous && !region.has_unwritten(footprint.offsets[0], footprint.whole().bytes)) return;
+  for (int lane : each(footprint.lanes)) {
+    if (region.has_unwritten(footprint.offsets[lane], footprint.bytes)) fill(lane, footprint.of(lane));
+  }
+}
+
 const char* Access::read(int lane, Span span) {
   Region* region = span.region;
   if (!region || region->read_only) return span.data;
-  if (region->owned_words) check_owner(lane, span, Effect::read);
+  if (region->owners.spans) check_owner(lane, span, Effect::read);
   if (options.check_races) record_read(*this, {lane, span});
   if (region->unwritten_bytes) fill(lane, span);
   return span.data;
@@ -312,7 +327,7 @@ const char* Access::read(int lane, Span span) {
 
 void Access::write(int lane, Span span, const void* value) {
   if (Region* region = span.region) {
-    if (region->owned_words) check_owner(lane, span, Effect::write);
+    if (region->owners.spans) check_owner(lane, span, Effect::write);
     if (options.check_races) record_write(*this, {lane, span}, static_cast<const char*>(value));
     warp_.last_store[lane] = pc_;
     warp_.launch.made_progress();
@@ -323,7 +338,7 @@ void Access::write(int lane, Span span, const void* value) {
 void Access::check_update(int lane, Span span) {
   Region* region = span.region;
   if (!region) return;
-  if (region->owned_words) check_owner(lane, span, Effect::update);
+  if (region->owners.spans) check_owner(lane, span, Effect::update);
   if (options.check_races) record_write(*this, {lane, span}, nullptr);
   if (region->unwritten_bytes) fill(lane, span);
   region->mark_written(span.offset(), span.bytes);
@@ -333,9 +348,20 @@ void Access::check_update(int lane, Span span) {
 void Access::check_start(int lane, Span span, Effect effect) {
   Region* region = span.region;
   if (!region || region->read_only) return;
-  if (region->owned_words) check_owner(lane, span, effect);
+  if (region->owners.spans) check_owner(lane, span, effect);
   if (options.check_races) require_order(*this, {lane, span}, effect);
   if (effect == Effect::read && region->unwritten_bytes) fill(lane, span);
+}
+
+void Access::start_all(Lanes lanes, const WarpRegister& addresses, size_t bytes, Effect effect, Span* spans) {
+  Footprint footprint;
+  if (!locate_all(lanes, addresses, bytes, effect, footprint)) {
+    for (int lane : each(lanes)) check_start(lane, spans[lane] = locate(lane, addresses[lane], bytes, effect), effect);
+    return;
+  }
+  if (options.check_races) require_order(*this, footprint, effect);
+  if (effect == Effect::read && footprint.region->unwritten_bytes) fill(footprint);
+  for (int lane : each(lanes)) spans[lane] = footprint.of(lane);
 }
 
 }  // namespace kp::emulator

@@ -48,6 +48,8 @@ class Access {
   void check_update(int lane, Span span);
   // For background work, which is checked when it starts, and leaves its epochs when it lands.
   void check_start(int lane, Span span, Effect effect);
+  // That and `locate`, in each lane.
+  void start_all(Lanes lanes, const WarpRegister& addresses, size_t bytes, Effect effect, Span* spans);
 
   // As in "thread (0, 0, 0) reads 4 bytes at offset 8 of 'x'". `describe` adds " at k.cu:3".
   std::string summarize(int lane, Span span, Effect effect) const;
@@ -69,9 +71,11 @@ class Access {
   Span overrun(int lane, Region& region, uint64_t address, size_t bytes, Effect effect);
   void misaligned(int lane, Span span, Effect effect, size_t alignment);
   void check_early_access(int lane, Span span, Effect effect);
-  const AsyncOwner* owner_of(Span span, Effect effect) const;
+  uint32_t rivals(Effect effect) const;
   void check_owner(int lane, Span span, Effect effect);
+  [[noreturn]] void report_owner(int lane, Span span, Effect effect) const;
   void fill(int lane, Span span);
+  void fill(const Footprint& footprint);
 
   Warp& warp_;
   Space space_;

@@ -11,16 +11,15 @@ namespace {
 
 void change_owners(Span span, Use use, int change, Pc pc) {
   if (!span.region || !span.region->is_shared) return;
-  Region& region = *span.region;
-  if (region.async_owners.empty()) region.async_owners.resize(region.size / AsyncOwner::bytes + 1);
-  size_t end = round_up(span.offset() + span.bytes, AsyncOwner::bytes) / AsyncOwner::bytes;
-  for (size_t index = span.offset() / AsyncOwner::bytes; index < end; ++index) {
-    AsyncOwner& owner = region.async_owners[index];
-    uint16_t& count = use == Use::writing ? owner.writers : owner.readers;
-    count += change;
-    if (change > 0) owner.pc = pc;
+  AsyncOwners& owners = span.region->owners;
+  if (owners.counts.empty()) {
+    owners.counts.resize(span.region->size / AsyncOwners::word_bytes + 1);
+    owners.pcs.resize(owners.counts.size());
   }
-  region.owned_words += change;
+  uint32_t step = change * (use == Use::writing ? AsyncOwners::writer : AsyncOwners::reader);
+  span.for_each_word([step, counts = owners.counts.data()](size_t word) { counts[word] += step; });
+  if (change > 0) span.for_each_word([pc, pcs = owners.pcs.data()](size_t word) { pcs[word] = pc; });
+  owners.spans += change;
 }
 
 void reduce_into(Access& access, int lane, Span to, const char* data, const Reduction& reduction) {

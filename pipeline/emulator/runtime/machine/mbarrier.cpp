@@ -89,9 +89,9 @@ void Mbarrier::land(const Work& work) {
     take_back(to, Use::writing);
     memcpy(to.data, data, to.bytes);
     to.region->mark_written(to.offset(), to.bytes);
-    record_epoch(to, Effect::write, *block_, actor_, copy.pc);
     data += to.bytes;
   }
+  record_epoch(copy.to, Effect::write, *block_, actor_, copy.pc);
   gathering_.add(work_of(*block_, actor_));
   complete_bytes(copy.data.size());
 }

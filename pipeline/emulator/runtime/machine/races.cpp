@@ -274,10 +274,9 @@ class Check {
 
 // For an access that has been checked already. A write takes the place of all that came before it.
 template <class IsWorthKeeping>
-void leave_epoch(Span span, bool writes, const Epoch& epoch, IsWorthKeeping is_worth_keeping) {
+void leave_stamp(Span span, bool writes, Stamp own, IsWorthKeeping is_worth_keeping) {
   History& history = span.region->history;
   history.fit(span.offset() | span.bytes, span.region->size);
-  Stamp own = history.add(epoch);
   size_t first = span.offset() >> history.shift();
   size_t end = first + (span.bytes >> history.shift());
   Stamp* latest = history.stamps_to_fill(History::plain, writes ? History::write : History::read);
@@ -341,13 +340,18 @@ void record_transfer(Span span, bool writes, const std::string& name, const std:
   }
   Epoch own = {};
   own.tick = now;
-  leave_epoch(span, writes, own, [&](const Epoch& read) { return work_at(on_other_streams, read.tick); });
+  leave_stamp(span, writes, history.add(own), [&](const Epoch& read) { return work_at(on_other_streams, read.tick); });
 }
 
-void record_epoch(Span span, Effect effect, const Block& block, int actor, Pc pc) {
+void record_epoch(const std::vector<Span>& spans, Effect effect, const Block& block, int actor, Pc pc) {
   if (!options.check_races) return;
   Epoch own = {now, uint64_t(actor), 0, false, false, block.id, pc};
-  leave_epoch(span, effect != Effect::read, own, [&](const Epoch& read) { return read.actor != own.actor; });
+  const Region* region = nullptr;
+  Stamp stamp = 0;
+  for (Span span : spans) {
+    if (std::exchange(region, span.region) != span.region) stamp = span.region->history.add(own);
+    leave_stamp(span, effect != Effect::read, stamp, [&](const Epoch& read) { return read.actor != own.actor; });
+  }
 }
 
 }  // namespace kp::emulator

@@ -14,6 +14,6 @@ void record_write(const Access& access, const Footprint& footprint, const char* 
 void require_order(const Access& access, const Footprint& footprint, Effect effect);
 // For a bulk store, which may land after a griddepcontrol.wait that it started before.
 void require_earlier_grids(const Access& access, const Footprint& footprint);
-void record_epoch(Span span, Effect effect, const Block& block, int actor, Pc pc);
+void record_epoch(const std::vector<Span>& spans, Effect effect, const Block& block, int actor, Pc pc);
 
 }  // namespace kp::emulator

@@ -51,7 +51,7 @@ constexpr size_t flags_per_word = 64;
 
 // Calls `visit` with the index of each word that has flags for these bytes, and with the mask of those.
 template <class Visit>
-void for_each_word(size_t offset, size_t bytes, Visit visit) {
+void for_each_mask(size_t offset, size_t bytes, Visit visit) {
   for (size_t end = offset + bytes; offset < end;) {
     size_t count = std::min(end - offset, flags_per_word - offset % flags_per_word);
     visit(offset / flags_per_word, low_bits(~0ull, count) << offset % flags_per_word, count);
@@ -80,8 +80,7 @@ void prefer_huge_pages(void* data, size_t bytes) {
 void Region::forget_contents() {
   memset(data, nan_byte, size);
   history.clear();
-  if (owned_words) async_owners.clear();
-  owned_words = 0;
+  if (owners.spans) owners = {};
   if (!options.tuning) return;
   unwritten.assign(size / flags_per_word + 1, ~0ull);
   unwritten_bytes = size;
@@ -89,7 +88,7 @@ void Region::forget_contents() {
 
 void Region::mark_written(size_t offset, size_t bytes) {
   if (!unwritten_bytes) return;
-  for_each_word(offset, bytes, [&](size_t index, uint64_t mask, size_t count) {
+  for_each_mask(offset, bytes, [&](size_t index, uint64_t mask, size_t count) {
     uint64_t found = unwritten[index] & mask;
     if (!found) return;
     unwritten_bytes -= found == mask ? count : __builtin_popcountll(found);
@@ -100,7 +99,7 @@ void Region::mark_written(size_t offset, size_t bytes) {
 bool Region::has_unwritten(size_t offset, size_t bytes) const {
   if (!unwritten_bytes) return false;
   uint64_t found = 0;
-  for_each_word(offset, bytes, [&](size_t index, uint64_t mask, size_t) { found |= unwritten[index] & mask; });
+  for_each_mask(offset, bytes, [&](size_t index, uint64_t mask, size_t) { found |= unwritten[index] & mask; });
   return found;
 }
 

@@ -8,12 +8,16 @@
 
 namespace kp::emulator {
 
-// The asynchronous work that owns a word of shared memory.
-struct AsyncOwner {
-  static constexpr size_t bytes = 4;
-  uint16_t writers = 0;
-  uint16_t readers = 0;
-  uint32_t pc = 0;  // of the latest
+// The asynchronous work that owns each word of shared memory.
+struct AsyncOwners {
+  static constexpr size_t word_bytes = 4;
+  // A count has the writers in its lower half, and the readers in its upper one.
+  static constexpr uint32_t writer = 1, writers = 0xffff;
+  static constexpr uint32_t reader = 1 << 16, readers = ~writers;
+
+  std::vector<uint32_t> counts;
+  std::vector<uint32_t> pcs;  // of the latest
+  size_t spans = 0;           // that are owned
 };
 
 struct Region {
@@ -41,8 +45,7 @@ struct Region {
   History history;
   std::vector<uint64_t> unwritten;  // a bit for each byte
   size_t unwritten_bytes = 0;
-  std::vector<AsyncOwner> async_owners;
-  size_t owned_words = 0;
+  AsyncOwners owners;
 };
 
 // Some bytes of a region, or with no region those of a thread's own.
@@ -52,6 +55,19 @@ struct Span {
   size_t bytes;
 
   size_t offset() const { return data - region->data; }
+
+  // Calls `visit` with the index of each word that it touches. Most spans are a vector, or many.
+  template <class Visit>
+  void for_each_word(Visit visit) const {
+    constexpr size_t vector_words = 4;
+    size_t word = offset() / AsyncOwners::word_bytes;
+    size_t end = round_up(offset() + bytes, AsyncOwners::word_bytes) / AsyncOwners::word_bytes;
+    for (; word + vector_words <= end; word += vector_words) {
+#pragma GCC ivdep
+      for (size_t index = 0; index < vector_words; ++index) visit(word + index);
+    }
+    for (; word < end; ++word) visit(word);
+  }
 };
 
 // What some lanes touch with one instruction: as many bytes each, in one region.

@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import DOIT, header, real_nvcc, row, write
+from harness import DOIT, header, row, write
 
 ROOT = Path(__file__).resolve().parents[1]
 REPEATS = 2
@@ -149,8 +149,8 @@ def write_project(project, examples):
 
 
 class Version:
-    def __init__(self, tree, project, examples, nvcc):
-        self.project, self.nvcc = project, nvcc
+    def __init__(self, tree, project, examples):
+        self.project = project
         self.env = os.environ | {"PYTHONPATH": str(tree), "OPENBLAS_NUM_THREADS": "1"}  # its idle threads spin
         write_project(project, examples)
 
@@ -159,7 +159,7 @@ class Version:
         write(reference, f"{reference.read_text()}EDITED = True\n")  # so that no outcome is cached
         launches = self.project / "launches.log"
         launches.unlink(missing_ok=True)
-        cmd = [*DOIT, "-n", "1", f"nvcc={self.nvcc}", "device=emulator", f"tune:{name}"]
+        cmd = [*DOIT, "-n", "1", "device=emulator", f"tune:{name}"]
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # to adopt the workers, and so learn their usage
         with tempfile.TemporaryFile("w+") as log:
             child = subprocess.Popen(cmd, cwd=self.project, env=self.env, stdout=log, stderr=log)
@@ -200,11 +200,10 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        nvcc = real_nvcc(work)
         baseline = checked_out(sys.argv[1], work)
         # Both run the baseline's examples, which it is sure to understand.
         trees = {"before": baseline, "after": ROOT}
-        versions = [Version(tree, work / name, baseline / "kernels", nvcc) for name, tree in trees.items()]
+        versions = [Version(tree, work / name, baseline / "kernels") for name, tree in trees.items()]
         print(f"Targets: {SPEED_TARGET}x the speed, and {MEMORY_TARGET}x the memory for {ELEMENTS:,} elements\n")
         header("Op", "Launch", "Whole", "Peak memory")
         for name in (*OPS, *PRODUCTS):

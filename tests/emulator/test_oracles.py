@@ -30,6 +30,17 @@ def test_wmma(wmma):
     assert_all_right(wmma.run("products"), cases=39)
 
 
+@pytest.mark.parametrize("part", ["integers", "floats", "halves", "conversions"])
+def test_scalar_instructions_on_a_cpu_without_avx2(scalars, part, monkeypatch):
+    monkeypatch.setenv("KP_TEST_NO_AVX2", "1")
+    assert_all_right(scalars.run(part), CASES[part])
+
+
+def test_wmma_on_a_cpu_without_avx2(wmma, monkeypatch):
+    monkeypatch.setenv("KP_TEST_NO_AVX2", "1")
+    assert_all_right(wmma.run("products"), cases=39)
+
+
 def test_a_wrong_value_is_reported(scalars):
     names = [line.split(":")[0] for line in mistakes(scalars.run("mistakes"))]
     assert names == ["case a bit", "case a rounding", "case the sign of zero", "case a NaN", "case a tolerance"]

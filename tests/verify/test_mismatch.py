@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
 
-from pipeline.verify.mismatch import describe_pattern
+from pipeline.verify import tolerance
+from pipeline.verify.mismatch import describe_pattern, mismatch, poison
+from tests.support.trials import unary
+
+MANY_BLOCKS = (300, 401)
 
 
 @pytest.mark.parametrize(
@@ -28,3 +32,29 @@ def test_how_the_wrong_elements_lie(shape, where, description):
 def test_a_dropped_tail_may_begin_inside_a_row():
     wrong = np.arange(100).reshape(10, 10) >= 64
     assert describe_pattern(wrong) == "the last 36 elements"
+
+
+def test_a_large_tensor_is_judged_to_its_last_element():
+    want = np.random.default_rng(0).standard_normal(MANY_BLOCKS)
+    got, before = np.asfortranarray(want, np.float32), poison(want, np.dtype(np.float32))
+    bounds = tolerance.Bounds(1e-5, 0)
+    assert mismatch("out", got, want, bounds, before) is None
+    got[-1, -1] = before[-1, -1]
+    assert mismatch("out", got, want, bounds, before).startswith("out[299, 400] was never written (1 of 120300 ")
+    got[200, 7] = 9
+    assert mismatch("out", got, want, bounds, before).startswith("out[200, 7] is 9.0, but")
+
+
+def test_the_scale_of_a_large_tensor_follows_all_its_values(first_trial):
+    op = first_trial(unary(), "def reference(x): return x").op
+    want = np.random.default_rng(0).integers(-(10**6), 10**6, MANY_BLOCKS) / 10**7
+
+    def scale():
+        return tolerance.scaled(op, "out", np.dtype(np.float32), want).atol / 1e-5
+
+    assert scale() == pytest.approx(np.sqrt(np.mean(want**2)), rel=1e-12)
+    want *= 1000
+    want[-1] = -1e9
+    want[0, :2] = np.nan, np.inf
+    distinct = np.unique(np.abs(want[np.isfinite(want)]))
+    assert scale() == pytest.approx(4 * np.quantile(distinct, 0.25, method="lower"), rel=1e-12)

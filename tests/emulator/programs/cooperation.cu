@@ -160,6 +160,14 @@ SUMS(tiles_and_coalesced_groups) {
   if (threadIdx.x == 0) atomicAdd(out, total);
 }
 
+// One shuffle runs again and again, with other lanes to read each time.
+SUMS(shuffle_with_changing_sources) {
+  int sum = 0;
+#pragma unroll 1
+  for (int step = 0; step < 32; ++step) sum += __shfl_sync(~0u, in[position()], threadIdx.x % 32 == 31 ? step : 0);
+  if (threadIdx.x % 32 == 31) atomicAdd(out, sum);
+}
+
 // The first warp produces and the second consumes.
 SUMS(named_barriers) {
   __shared__ int buffer[32];

@@ -108,6 +108,22 @@ STORES(no_fence_after_cp_async) {
   if (threadIdx.x == 0) store_in_bulk(out, tile, tile_bytes);
 }
 
+// The lanes of one cp.async read 0, 4, 8, 12 or all 16 of their bytes.
+__global__ void copy_with_zeros(const int4* in, int4* out) {
+  __shared__ int4 tile[threads];
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2; cp.async.wait_all;"
+               :
+               : "r"(shared(tile + threadIdx.x)), "l"(in + threadIdx.x), "r"(threadIdx.x % 5 * 4)
+               : "memory");
+  out[threadIdx.x] = tile[threadIdx.x];
+}
+
+CASE(partial_copies) {
+  OnDevice<int> in(counting(4 * threads)), out(4 * threads);
+  copy_with_zeros<<<1, threads>>>(reinterpret_cast<int4*>(in.data()), reinterpret_cast<int4*>(out.data()));
+  return out.holds([](int i) { return i % 4 < i / 4 % 5 ? i : 0; });
+}
+
 constexpr int rows = 10, columns = 40, box_rows = 16, first_row = -2, first_column = 12;
 
 __global__ void load_box(const __grid_constant__ CUtensorMap map, int* out, int count) {

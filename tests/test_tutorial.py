@@ -34,7 +34,7 @@ def follow(page, project):
             project.write(path, text)
         elif kind == "text":
             run = project.attempt(*["wheel"] * text.startswith("wheel"))
-            assert " ".join(text.split()) in run
+            assert " ".join(text.split()) in " ".join(run.output.split()), run
             builds.append("passed" if run.status == 0 else "failed")
         elif text.startswith("PYTHONPATH"):
             printed.append(sh("bash", "-c", text, cwd=project.root, env=os.environ | {"PATH": f"{BIN}:/bin"}))

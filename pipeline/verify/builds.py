@@ -1,6 +1,7 @@
 """From batches of candidates to libraries that the harness can load."""
 
 import threading
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -46,7 +47,11 @@ class Entry(NamedTuple):
 
     library: str
     symbol: str
-    copy: str = ""  # names a copy of the library that is loaded apart, and so has seen no other calls
+    copy: str = ""
+
+    def apart(self) -> "Entry":
+        """In a new copy of the library, which has seen no calls."""
+        return self._replace(copy=uuid.uuid4().hex)
 
 
 class Loadable(Struct, frozen=True):

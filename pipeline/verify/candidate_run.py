@@ -86,10 +86,10 @@ class CandidateRun:
             declared = self._check_declared(worker)
             if not self._duties.is_final:
                 self._check_layouts(worker)
-            if declared and (self._duties.ships or self._duties.is_final):
-                self._check_derived(worker, declared)
             if self._duties.ships and not self._device.has_clock:
                 self._smoke_runs(worker)
+            if declared and (self._duties.ships or self._duties.is_final):
+                self._check_derived(worker, declared)
             if self._duties.baselines and self._is_default:
                 self._check_at_full_size(worker)
 
@@ -158,11 +158,12 @@ class CandidateRun:
             self._note(finding.kind, finding.message)
 
     def _smoke_runs(self, worker: TrialWorker) -> None:
+        apart = self._entry.apart()  # blocks that are skipped may leave it in any state
         for workload in self._allowed(self._op.tuning.workloads):
             check = worker.unchecked(workload)
             self.trials.append(check)
             try:
-                smoked = worker.process.call(smoke.smoke_run, check, self._entry, timeout=self._op.tuning.timeout)
+                smoked = worker.process.call(smoke.smoke_run, check, apart, timeout=self._op.tuning.timeout)
             except (WorkerDied, WorkerTimeout) as error:  # the zeros may have upset its host code
                 self._note(Found.UNCHECKED_SIZE, f"{check.context}, it could not be run on zeros: {error}")
                 continue

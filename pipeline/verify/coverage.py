@@ -62,8 +62,7 @@ def unreached(builder: Builder, op: Op, shipped: Iterable[Shipped], folder: Path
             if isinstance(built, CompileError):
                 continue
             worker = TrialWorker(process, op, one.candidate.variant, one.target.sm, layout.COUNTING_HARNESS, read=set())
-            apart = built.entry._replace(copy="for choosing")
-            trials = candidate_run.trials_of(worker, Emulator(), one.candidate, apart, one.is_winner)
+            trials = candidate_run.trials_of(worker, Emulator(), one.candidate, built.entry.apart(), one.is_winner)
             checks = [trial for trial in trials if trial.checked and trial.setting == Setting.PLAIN]
             ran, known = process.call(counts.reached, checks, built.entry, timeout=jobs.current().timeout)
             reached |= ran

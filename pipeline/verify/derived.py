@@ -4,7 +4,6 @@ They are seeded, and their budget is counted work, so every machine runs the sam
 """
 
 import math
-import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -38,7 +37,7 @@ _LARGEST_SHARE = 1 / 6  # of the budget, for one check
 _FOR_A_NEW_KERNEL = 8  # times the budget
 _MOST_ELEMENTS = 1 << 22
 _SHARE_FOR_VALUES = 1 / 50  # for the check that gets each kind of them
-_USUAL_COPIES = 3  # of its library, that a candidate which passes has the worker load
+_USUAL_COPIES = 4  # of its library, that a candidate which passes has the worker load
 _MOST_SMOKE_RUNS = 8  # for the kinds that are too large to check
 _CONTROL = 256  # times smaller than a huge call, so that no index can overflow
 
@@ -101,7 +100,7 @@ class _DerivedChecks:
         self._declared = [one.trial.workload for one in declared]
         self._budget = _BUDGET + _TIMES_DECLARED * sum(map(self._cost, declared))
         # Launches that are skipped may leave host code believing that they have run.
-        self._unrun = self._fresh()
+        self._unrun = self._entry.apart()
         self._sweep = Sweep(self._calls, self._declared, self._role.candidate.params, self._record)
 
     def run(self) -> Derived:
@@ -174,7 +173,7 @@ class _DerivedChecks:
         )
         declared = [self._at(call) for call in reversed(self._declared)]
         for order in ([by_size[0], *declared, by_size[-1]], [by_size[-1], by_size[0]]):
-            entry = self._fresh()
+            entry = self._entry.apart()
             for trial in order:
                 self._check(trial, entry)
 
@@ -251,7 +250,7 @@ class _DerivedChecks:
     def _failure(self, trial: Trial) -> Failure | None:
         """As the first call that the library gets."""
         try:
-            self._attempt(trial, self._fresh())
+            self._attempt(trial, self._entry.apart())
         except CannotEmulate:
             return None
         except Failure as failure:
@@ -370,9 +369,6 @@ class _DerivedChecks:
 
     def _at(self, call: Workload) -> Trial:
         return replace(self._worker.checked(call), is_declared=call in self._declared)
-
-    def _fresh(self) -> Entry:
-        return self._entry._replace(copy=uuid.uuid4().hex)
 
     def _cost(self, one: Passed) -> int:
         return _STEPS_PER_CHECK + one.seen.steps + layouts.elements(self._op, one.trial.workload) // _ELEMENTS_PER_STEP

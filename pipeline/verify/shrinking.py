@@ -79,10 +79,10 @@ class Shrinker:
         yield from (f"{low} <= {high}" for low, high in permutations(names, 2))
         yield from (f"{name} % {divisor} == 0" for divisor in _DIVISORS for name in names)
         yield from (f"{name} > {sizes[name][-1]}" for name in names)
-        yield from (f"{name} & ({name} - 1) == 0" for name in names)
         for name, listed in sizes.items():
             if len(listed) <= _MOST_LISTED:
                 yield f"{name} not in {listed}"
+        yield from (f"{name} & ({name} - 1) == 0" for name in names)
 
     def _separates(self, guess: Requirement) -> bool:
         values = self._calls.op.values

@@ -25,7 +25,9 @@ _MIXED = 24  # calls in which every dimension is chosen at random
 _ROUND = (64, 128, 256)  # for every dimension at once, where kernels drop their bounds checks
 _MOST_CHECKED = (1 << 17) + 1  # in one dimension, unless a kind begins further on
 _MOST_EDGES = 12  # to find exactly, along one dimension
-_NEAR_LIMIT = LARGE * 7 // 8  # elements. Closer to it, an int that counts past the end may overflow in harmless ways
+# In elements, for an op without `large`. Its kernels may count in an int, and round that up to a tile.
+_LIMIT = LARGE - (1 << 16)
+_NEAR_LIMIT = LARGE * 7 // 8  # for a smoke run. A count of bytes that wraps round then lands well inside the tensor
 
 # What host code does with each call. It may stop short.
 Record = Callable[[Sequence[Workload]], list[Smoked]]
@@ -172,7 +174,7 @@ class Sweep:
     def _along(self, base: Workload, name: str, sizes: Sequence[int]) -> None:
         """Up to the largest size that is accepted, and then exactly at each change of kind."""
         calls, step = self._calls, self._steps[name]
-        limits = [*layouts.HUGE] if calls.op.large else [_NEAR_LIMIT, LARGE - 1]
+        limits = [*layouts.HUGE] if calls.op.large else [_NEAR_LIMIT, _LIMIT]
         largest = [calls.grown(base, name, step, limit) for limit in limits[-1 if base is self._small else 0 :]]
         line = self.near(base, name, [*(size for size in sizes if size < largest[-1]), *largest])
         self._look_at(line)

@@ -84,7 +84,7 @@ def test_a_mistake_is_named(modes, words, cause):
 
 
 def test_on_a_gpu_the_timed_workloads_are_checked_in_full(gpu):
-    gpu.edit("kernels/bump/k.cu", "add_one<<<x.numel(),", "add_one<<<x.numel() - (x.numel() > 100),")
+    gpu.edit("kernels/bump/k.cu", "add_one<<<x.numel(),", "add_one<<<x.numel() - (x.numel() == 1000),")
     assert "on Fake A100" in gpu.doit("replay", "bump")
     command = ["env", *(f"{name}={value}" for name, value in gpu.env.items()), gpu / "build/replay/bump/run"]
     assert subprocess.run(command, capture_output=True).returncode == 0

@@ -108,7 +108,9 @@ void Kernels::features(kp::Tensor<const float> x_view, int64_t mode, kp::Tensor<
     case 2:
       cudaStream_t side;
       cudaStreamCreate(&side);
+      cudaStreamSynchronize(stream);
       three_d<<<dim3{2, 2, 2}, dim3(4, 2, 2), 0, side>>>(x, out);
+      cudaStreamSynchronize(side);
       cudaStreamDestroy(side);
       break;
     case 3:

@@ -76,7 +76,7 @@ def test_scratch_memory_costs_next_to_nothing(project, whole_gpu):
 
 def test_a_fault_and_a_refused_launch_are_blamed_on_their_own_candidates(project, whole_gpu):
     source = kernel_file(
-        "twice", f"if (MODE == 1) out[1ll << 40] = 0; {DOUBLE}", launch="kernel<<<n, MODE == 2 ? 2048 : 1>>>"
+        "twice", f"if (MODE == 1) out[1ll << 40] = 0; {DOUBLE}", launch="kernel<<<n, MODE == 2 ? 2048 : 1, 0, stream>>>"
     )
     project.op(source=source, tune="params = { MODE = [0, 1, 2, 3] }\nworkloads = [{ n = 9999 }]\ntolerate = ['crash']")
     project.doit(*ON_GPU)

@@ -9,7 +9,7 @@ from pipeline.runtime._frameworks import DLTensor
 from tests.support.projects import kernel_file
 
 # A KP_CHECK would hand the call to the default.
-LAUNCH = 'if (n) throw std::runtime_error("ran " + std::to_string(MODE)); kernel<<<1, 1>>>'
+LAUNCH = 'if (n) throw std::runtime_error("ran " + std::to_string(MODE)); kernel<<<1, 1, 0, stream>>>'
 DL_CUDA = 2
 DL_FLOAT = 2
 ADDRESSES = (256, 1 << 40)  # aligned, apart, and never read

@@ -1,5 +1,6 @@
 import pytest
 
+from pipeline.model.findings import Values
 from tests.support.projects import DOUBLE, ROOT, kernel_file
 
 BUGS = (ROOT / "tests/data/bugs.cu").read_text()
@@ -47,20 +48,29 @@ LAST_BLOCK = """
 """
 
 
+TWO_BLOCKS = 'requires = ["n == 100"]'
+
+
 @pytest.fixture(scope="module")
 def project(new_project):
     project = new_project()
-    project.op("bugs", BUGS.encode(), tune=f"params = {{ MODE = {list(range(20))} }}\ntolerate = ['wrong', 'crash']")
-    project.op("features", (ROOT / "tests/data/features.cu").read_bytes(), top="aligned = { x = 16, out = 16 }")
+    tolerant = f"params = {{ MODE = {list(range(20))} }}\ntolerate = ['wrong', 'crash']"
+    project.op("bugs", BUGS.encode(), top=TWO_BLOCKS, tune=tolerant)
+    # Its modes double a number in roundabout ways, which ordinary values survive.
+    waived = ", ".join(f'{kind} = "roundabout"' for kind in Values)
+    top = f'aligned = {{ x = 16, out = 16 }}\nrequires = ["n == 128"]\nwaive = {{ {waived} }}'
+    project.op("features", (ROOT / "tests/data/features.cu").read_bytes(), top=top)
     checks = ", ".join(f"{{ n = 128, mode = {mode} }}" for mode in range(FEATURE_MODES))
     project.edit("kernels/features/op.toml", "{ n = 100 }", checks)
     project.edit("kernels/features/op.toml", "Tensor x", "Tensor x, int mode")
     project.edit("kernels/features/reference.py", "(x)", "(x, mode)")
     modes = "params = { MODE = [0, 1] }"
     project.op("texture", kernel_file("texture", TEXTURE), tune=modes)
-    project.op("graph", kernel_file("graph", launch=GRAPH), tune=modes)
+    project.op("graph", kernel_file("graph", launch=GRAPH), top=TWO_BLOCKS, tune=modes)
     for name, top in (("fenced", ""), ("excused", "no_race_check = 'the last block finishes'")):
-        project.op(name, kernel_file(name, LAST_BLOCK, "__device__ unsigned done;").encode(), top=top)
+        project.op(
+            name, kernel_file(name, LAST_BLOCK, "__device__ unsigned done;").encode(), top=f"{TWO_BLOCKS}\n{top}"
+        )
     return project
 
 

@@ -59,5 +59,5 @@ def test_with_no_gpu_one_op_is_verified_without_tuning_or_building_another(proje
     stages = ("codegen", "check", "compile", "dispatch", "verify")
     assert project.doit("verify:twice").ran == {"_device", *(f"{stage}:twice" for stage in stages)}
     project.doit()
-    ran = project.edit("kernels/other/k.cu", "if (i < n)", "if (i < n && n > 1)").doit().ran
+    ran = project.edit("kernels/other/k.cu", "if (i < n)", "if (i < n && n > -1 && out != x)").doit().ran
     assert {task for task in ran if task.startswith("verify")} == {"verify:other"}

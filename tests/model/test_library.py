@@ -39,7 +39,7 @@ def test_untidy_files_in_an_untidy_folder_build_the_same_library(project, tmp_pa
 
 def test_reasons_values_and_file_names_come_out_unchanged(project):
     text = json.dumps(NASTY)
-    source = kernel_file("twice", launch="KP_CHECK(n != 3, TEXT); kernel<<<n, 1>>>")
+    source = kernel_file("twice", launch="KP_CHECK(n != 3, TEXT); kernel<<<n, 1, 0, stream>>>")
     project.op(source=source, dtypes=["float32", "float64"], tune=f"params = {{ TEXT = [{text}] }}")
     project.edit(
         "kernels/twice/op.toml", "[tune]", f"[[exclude]]\nwhen = {{ dtype = 'float64' }}\nreason = {text}\n[tune]"

@@ -21,6 +21,7 @@ schema = '''everything(Tensor x, Tensor(a!) total, Tensor? bias, int k, int[] pa
     *, bool negate=False) -> (Tensor y, Tensor count)'''
 source = "k.cu"
 strided = ["x"]
+requires = ["cols > 0"]
 checks = [{ rows = 3, cols = 5, k = 2, pad = [1, 2], extra = 7 },
   { rows = 1, cols = 1, k = 3, pad = [], absent = ["bias"] }]
 [shapes]
@@ -81,6 +82,7 @@ int calls = 0;
 template <class T> __host__ __device__ __noinline__ T width() { return sizeof(scalar_t); }
 template <class T> __global__ void kernel(T* out, int host) { *(scalar_t*)out = host + width<int>(); }
 void Kernels::private_names(kp::Tensor<const scalar_t> x, kp::Tensor<scalar_t> out, cudaStream_t stream) {
+  KP_CHECK(x.numel() == 1 || x.numel() == 777);  // the second is a size that no check is derived at
   kernel<<<1, 1, 0, stream>>>((char*)out.data(), 10 * width<int>() + (x.numel() > 1 ? 100 * ++calls : 0));
 }
 """
@@ -107,7 +109,8 @@ int main(void) {
 @pytest.fixture(scope="module")
 def built(new_project):
     project = new_project().op(
-        "twice", kernel_file("twice", "if (i < n) out[i] = 2 * x[i];", "int helper();", "helper(); kernel<<<n, 1>>>")
+        "twice",
+        kernel_file("twice", "if (i < n) out[i] = 2 * x[i];", "int helper();", "helper(); kernel<<<n, 1, 0, stream>>>"),
     )
     project.write("kernels/everything/op.toml", EVERYTHING).write("kernels/everything/k.cu", KERNEL)
     project.write("kernels/everything/reference.py", REFERENCE)
@@ -220,9 +223,9 @@ def test_no_kernel_is_called_for_empty_results(demo):
 
 
 def test_each_candidate_runs_its_own_code_and_has_its_own_globals(built, demo):
-    assert demo.private_names(np.ones(2, "float32"))[0] == 144
-    assert demo.private_names(np.ones(2, "float32"))[0] == 244
-    assert demo.private_names(np.ones(2, "int16"))[0] == 122
+    assert demo.private_names(np.ones(777, "float32"))[0] == 144
+    assert demo.private_names(np.ones(777, "float32"))[0] == 244
+    assert demo.private_names(np.ones(777, "int16"))[0] == 122
     objects = list((built / "build/obj/private_names").glob("*.o"))
     listing = subprocess.check_output(["nm", "--defined-only", "--extern-only", "-A", *objects], text=True)
     exported = [line.split()[-1] for line in listing.splitlines()]

@@ -14,7 +14,7 @@ from pipeline.runtime._frameworks import CPU, CUDA, DLTensor
 DL_FLOAT = 2
 WIDEST_ALIGNMENT = 256
 
-# What a kernel below is told to do. When it is timed, the default is slow, so that the emulator picks the other.
+# What a kernel below is told to do.
 How = IntEnum(
     "How",
     """TIMED BOTH_REFUSE SERVES CHECK LARGE_GRID LARGE_GRID_THEN_LAUNCH LARGE_GRID_THEN_THROW RECOVERS THROWS
@@ -33,11 +33,11 @@ BUMP = """
 schema = "bump(Tensor(a!) x, int how=0) -> ()"
 checks = [{ n = 1 }]
 shapes = { x = ["n"] }
+requires = ["n <= 1"]
 """
 
 # Once `how` is given, the default adds 1 and each of the winner's launches adds 100.
 BUMP_KERNEL = """
-#include <unistd.h>
 #include <stdexcept>
 #include "op.h"
 void clear(float* x);
@@ -45,7 +45,6 @@ __global__ void add(float* x, float amount) { *x += amount; }
 void Kernels::bump(kp::Tensor<float> x, int64_t how, cudaStream_t stream) {
   auto launch = [&](unsigned rows) { add<<<dim3(1, rows), 1, 0, stream>>>(x.data(), WINNER && how ? 100 : 1); };
   constexpr unsigned too_many = 70000;
-  if (!WINNER && !how) usleep(20000);
   KP_CHECK(how != BOTH_REFUSE, WINNER ? "the winner refuses" : "the default refuses");
   if (!WINNER || how == TIMED || how == SERVES) return launch(1);
   if (how == CHECK) KP_CHECK(false, "the winner refuses");
@@ -75,12 +74,10 @@ aligned = { x = 16, unused = 8, out = 256 }
 """
 
 COPY_KERNEL = """
-#include <unistd.h>
 #include <string>
 #include "op.h"
 void Kernels::copy(kp::Tensor<const float> x, kp::Tensor<const float> unused, int64_t how, kp::Tensor<float> out,
                    cudaStream_t stream) {
-  if (!WINNER && !how) usleep(20000);
   KP_CHECK(how != SHOW_STRIDE, "stride " + std::to_string(x.stride(0)));
   if (WINNER && how == MEMSET_THEN_CHECK) cudaMemsetAsync(out.data(), 0, 1), kp::refuse("the winner refuses");
   if (x.numel()) cudaMemcpyAsync(out.data(), x.data(), out.numel() * sizeof(float), cudaMemcpyDefault, stream);

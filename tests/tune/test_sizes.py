@@ -91,7 +91,7 @@ def test_a_restriction_holds_for_each_element_of_a_list(project):
     source = """
         #include "op.h"
         __global__ void first(float* x) { *x = V; }
-        void Kernels::mark(kp::Tensors<float> xs, cudaStream_t) { first<<<1, 1>>>(xs[0].data()); }
+        void Kernels::mark(kp::Tensors<float> xs, cudaStream_t stream) { first<<<1, 1, 0, stream>>>(xs[0].data()); }
         """
     project.write("kernels/mark/op.toml", table).write("kernels/mark/k.cu", source)
     reference = "def reference(xs):\n    xs[0][0] = 1\n"

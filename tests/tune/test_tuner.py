@@ -28,7 +28,7 @@ def faulty(new_project):
         tune = f"{MODES}\ntimeout = {3 if name == 'timeout' else 60}\n"
         project.op(name, kernel_file(name, body), tune=tune)
         project.op(f"{name}_ok", kernel_file(f"{name}_ok", body), tune=f"{tune}tolerate = ['{name}']")
-    launch = 'KP_CHECK(MODE != 3, "not today"); kernel<<<2, MODE == 2 ? 2048 : 64, 0, stream>>>'
+    launch = 'KP_CHECK(MODE != 3, "not today"); kernel<<<(n + 63) / 64, MODE == 2 ? 2048 : 64, 0, stream>>>'
     source = kernel_file("rejects", above='static_assert(MODE != 1, "no such mode");', launch=launch)
     project.op("rejects", source, tune="params = { MODE = [0, 1, 2, 3, 4] }")
     project.op(
@@ -38,7 +38,7 @@ def faulty(new_project):
     )
     project.op(
         "exits",
-        kernel_file("exits", above="#include <cstdlib>", launch="if (MODE == 2) exit(0); kernel<<<2, 64>>>"),
+        kernel_file("exits", above="#include <cstdlib>", launch="if (MODE == 2) exit(0); kernel<<<n, 1, 0, stream>>>"),
         tune=MODES,
     )
     project.op(

@@ -26,7 +26,7 @@ def test_a_candidate_that_differs_on_a_timed_workload_cannot_win(gpu):
 
 def test_a_recorded_winner_is_compared_where_it_won(gpu):
     gpu.doit("tune")
-    skip_work(gpu, "MODE == 2 && x.numel() > 100")
+    skip_work(gpu, "MODE == 2 && x.numel() == 1000")
     error = gpu.fails("tune=off").error("verify:bump")
     assert "shipped candidate dtype=float32 MODE=2 gave a wrong answer" in error
     assert "with n=1000, x[999] is 0.0" in error
@@ -57,14 +57,14 @@ def test_compare_judges_the_timed_results_too(gpu):
 @pytest.mark.parametrize(
     ("path", "old", "new"),
     [
-        pytest.param(OP, "{ n = 4 }", "{ n = 4 }, { n = 7 }", id="check"),
+        pytest.param(OP, "{ n = 4 }", "{ n = 4 }, { n = 77 }", id="check"),
         pytest.param(OP, "[tune]", "tolerance = { rtol = 0, atol = 0 }\n[tune]", id="tolerance"),
         pytest.param(REFERENCE, "x += 1", "x += 1 - 8e-6", id="reference"),
     ],
 )
 def test_a_winner_is_verified_again_on_the_gpu(gpu, path, old, new):
     gpu.edit(SOURCE, "+= 1;", "+= MODE == 2 ? 1 + 1.5e-5f : 1;")
-    skip_work(gpu, "MODE == 2 && x.numel() == 7")
+    skip_work(gpu, "MODE == 2 && x.numel() == 77")
     gpu.doit()
     assert (1000, 2) in winners(gpu)
     gpu.edit(path, old, new)

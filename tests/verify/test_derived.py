@@ -29,12 +29,12 @@ def ship(new_project):
         project.doit("replay", name)
         plans[name] = pickle.loads((project / f"build/replay/{name}/plan.pickle").read_bytes())
 
-    def ship(name, bug, sizes={}, **keys):
+    def ship(name, bug, sizes=(), **keys):
         plan = plans[name]
         first = plan.usual[0]
-        op = replace(first.op, checks=(Workload(first.op.checks[0].values | sizes | {"bug": bug}),), **keys)
+        op = replace(first.op, checks=(Workload(first.op.checks[0].values | dict(sizes) | {"bug": bug}),), **keys)
         defaults = space.Defaults(op).of(first.variant, first.sm)
-        entry = plan.entry._replace(copy=repr((bug, sizes, keys)))
+        entry = plan.entry.apart()
         run = CandidateRun(op, Emulator(), defaults[0].candidate, entry, Duties(ANY_SIZE, defaults, ships=True))
         with contextlib.chdir(project.root):
             run.check(TrialWorker(worker, op, first.variant, first.sm, first.harness, set()))

@@ -10,6 +10,7 @@ FOUR_AT_A_TIME = """
     float doubled[] = {2 * four.x, 2 * four.y, 2 * four.z, 2 * four.w};
     for (int j = 0; j < 4; ++j) out[4 * i + j] = doubled[j];
   }"""
+IN_FOURS = 'requires = ["n % 4 == 0", "n < 1000000"]'
 LAUNCH = "kernel<<<(n + 63) / 64, 64, 0, stream>>>"
 IF_ALIGNED = f'KP_CHECK(uintptr_t(x.data()) % 16 == 0, "x must be aligned"); {LAUNCH}'
 
@@ -36,7 +37,7 @@ HUGE = 2**31 + 64
 HUGE_KERNEL = """
 #include "op.h"
 __global__ void kernel(const float* x, float* out, int64_t n) {{
-  {index} i = blockIdx.x * blockDim.x + threadIdx.x;
+  {index} i = {index}(blockIdx.x) * blockDim.x + threadIdx.x;
   if (i < n) out[i] = 2 * x[i];
 }}
 void Kernels::{name}(kp::Tensor<const float> x, kp::Tensor<float> out, cudaStream_t stream) {{
@@ -48,7 +49,7 @@ IN_TURN = """
   static __device__ int turn;
   if (n > 1000 && threadIdx.x == 0) {
     while (atomicAdd(&turn, 0) != blockIdx.x) {}
-    atomicAdd(&turn, 1);
+    atomicExch(&turn, (blockIdx.x + 1) % gridDim.x);
   }
   """
 
@@ -120,8 +121,8 @@ def test_so_is_a_check_that_zeros_would_pass(project):
 
 
 def test_the_cures_and_right_kernels_pass(project):
-    project.op("refusing", kernel_file("refusing", FOUR_AT_A_TIME, launch=IF_ALIGNED))
-    project.op("ruled_out", kernel_file("ruled_out", FOUR_AT_A_TIME), top="aligned = { x = 16 }")
+    project.op("refusing", kernel_file("refusing", FOUR_AT_A_TIME, launch=IF_ALIGNED), top=IN_FOURS)
+    project.op("ruled_out", kernel_file("ruled_out", FOUR_AT_A_TIME), top=f"aligned = {{ x = 16 }}\n{IN_FOURS}")
     project.op("wide", HUGE_KERNEL.format(name="wide", index="size_t"), top="large = true", tune=timed_at(HUGE))
     project.op("in_turn", kernel_file("in_turn", IN_TURN + DOUBLE), tune=timed_at(1 << 20))
     project.op("empty").edit("kernels/empty/op.toml", "checks = [", "checks = [{ n = 0 }, ")
@@ -143,12 +144,14 @@ def test_a_gap_is_a_warning_until_it_is_waived(project):
 
 
 def test_a_library_that_a_new_check_rejects_is_removed_and_a_good_one_stays(project):
-    project.op(source=kernel_file("twice", "if (i < n && i < 100) out[i] = 2 * x[i];")).doit()
+    project.op(
+        source=kernel_file("twice", "if (i < n && i < 100) out[i] = 2 * x[i];"), top='requires = ["n <= 100"]'
+    ).doit()
     good = project.contents()
     project.edit("kernels/twice/k.cu", "2 * x", "3 * x").fails()
     assert project.contents() == good
 
-    project.edit("kernels/twice/k.cu", "3 * x", "2 * x").edit("kernels/twice/op.toml", "n = 100", "n = 101").fails()
+    project.edit("kernels/twice/k.cu", "3 * x", "2 * x").edit("kernels/twice/op.toml", "n <= 100", "n <= 101").fails()
     assert not (project / "build/lib/demo").exists()
     assert not (project / "build/emulated/demo").exists()
 

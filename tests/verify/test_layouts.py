@@ -43,6 +43,7 @@ def test_every_layout_that_callers_bring_is_derived(derived):
         "with rows=6 cols=8 and x as a view at an odd offset",
         "with rows=6 cols=8 and x with an odd row stride",
         "with rows=6 cols=8 and out as a view at an odd offset",
+        "with rows=6 cols=8 and no gaps between rows",
         "with rows=6 cols=8 and ...rows as the dimensions [2, 3]",
         "with rows=6 cols=8 and ...rows as the dimensions [2, 3] and x with leading strides that don't collapse",
         "with rows=1 cols=8 and ...rows as the dimensions []",

@@ -26,7 +26,7 @@ def test_a_bug_in_a_later_architectures_code_fails_the_build(project):
 
 def test_the_same_ptx_is_held_to_each_architectures_limits(project):
     launch = "cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 128 << 10);\n"
-    launch += "kernel<<<2, 64, 128 << 10, stream>>>"
+    launch += "kernel<<<(n + 63) / 64, 64, 128 << 10, stream>>>"
     project.library(archs='["8.0", "8.6"]').op(source=kernel_file("twice", launch=launch))
     error = project.fails().error("verify:twice")
     assert "for sm_86" in error
@@ -77,12 +77,12 @@ def test_a_launch_that_needs_too_many_registers_is_refused(project):
 def test_a_fault_in_the_package_is_an_exception(project):
     # Its checks don't reach the bug, and its host code exits on any error.
     launch = "struct Check { ~Check() { if (!std::uncaught_exceptions() && cudaGetLastError()) exit(3); } } check;\n"
-    launch += "kernel<<<2, 64, 0, stream>>>"
-    project.op(source=kernel_file("twice", "if (i < 100) out[i] = 2 * x[i];", launch=launch)).doit()
+    launch += "kernel<<<(n + 63) / 64, 64, 0, stream>>>"
+    project.op(source=kernel_file("twice", "if (i < n + (x[0] == 7)) out[i] = 2 * x[i];", launch=launch)).doit()
     script = """if True:
         import demo, numpy
         try:
-            demo.twice(numpy.ones(7, "float32"))
+            demo.twice(numpy.full(7, 7, "float32"))
         except RuntimeError as error:
             print(error)
         print(demo.twice(numpy.ones(100, "float32")).sum())"""

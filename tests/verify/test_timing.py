@@ -22,12 +22,13 @@ def with_large_workloads(project):
     # So does comparing the results, unless they have no elements.
     project.edit(OP, "Tensor(a!) x", "Tensor(a!) x, Tensor y").edit(OP, 'x = ["n"]', 'x = [4], y = ["n"]')
     project.edit(SOURCE, "float> x,", "float> x, kp::Tensor<const float> y,")
+    project.edit(OP, "[tune]", f'requires = ["n in (4, {LARGE}, {LARGE + 1})"]\n[tune]')
     return project.edit(REFERENCE, "reference(x)", "reference(x, y)")
 
 
 def test_a_large_random_tensor_is_tiled_on_the_device(gpu):
     with_large_workloads(gpu).edit(REFERENCE, "[0] * n", "[0] * 4")
-    last_is_random = "if (y[n - 1] == 0 || y[n - 1] != y[n - 1] || y[n - 1] == y[n - 2]) __trap();"
+    last_is_random = f"if (n >= {LARGE} && (y[n - 1] == 0 || y[n - 1] != y[n - 1] || y[n - 1] == y[n - 2])) __trap();"
     gpu.edit(
         SOURCE, "void Kernels", f"__global__ void look(const float* y, int n) {{ {last_is_random} }}\nvoid Kernels"
     )
@@ -55,8 +56,10 @@ def test_a_candidate_that_damages_an_input_does_not_get_the_next_one_blamed(gpu)
     gpu.edit(REFERENCE, "reference(x)", "reference(x, y)").edit(REFERENCE, "x += 1", "x += y")
     gpu.edit(SOURCE, "float> x,", "float> x, kp::Tensor<const float> y,")
     gpu.edit(SOURCE, "float* x)", "float* x, const float* y)").edit(SOURCE, "+= 1;", "+= y[blockIdx.x];")
-    damage = "if (MODE == 1 && x.numel() > 4) cudaMemset(const_cast<float*>(y.data()), 0, 4);"
+    damage = "cudaMemcpyAsync(const_cast<float*>(y.data()), y.data() + 1, 4, cudaMemcpyDefault, stream);"
+    damage = f"if (MODE == 1 && x.numel() > 4) {damage}"
     gpu.edit(SOURCE, "(x.data());", f"(x.data(), y.data());\n{damage}").edit(SOURCE, '{"4", "2"', '{"4", "9"')
+    gpu.edit(OP, "[tune]", "[tune]\ntolerate = ['wrong']")
     gpu.doit("tune")
     statuses = {row["configuration"]["MODE"]: row["status"] for row in gpu.outcomes("bump")}
     assert statuses[2] == statuses[3] == "ok"

@@ -23,6 +23,7 @@ _NAME_BYTES = 256  # as in cudaDeviceProp
 _UUID_BYTES = 16
 _DEFAULT_SHARED_BYTES = 48 << 10
 _PORTABLE_CLUSTER = 8
+_LIBRARY_FOLDER = r"(?<= )/[^\s:]*/include/(?=[^\s:]+:\d)"  # without it, a header has the name that it is included by
 _HOST_PLACE = r"<([^<>]*)\+(0x[0-9a-f]+)>"  # a library and an offset in it
 
 
@@ -297,6 +298,7 @@ class EmulatorHarness(Harness):
 
     def explain(self, code: int, message: str) -> Exception:
         cause = re.sub(f"(?:{_HOST_PLACE})+", lambda places: _host_line(places[0]), message)
+        cause = re.sub(_LIBRARY_FOLDER, "", cause)
         if code == Code.NOT_SUPPORTED:
             return CannotEmulate(cause)
         if code > Code.SUCCESS and code not in REFUSED | NO_CODE | UNCAPTURABLE:

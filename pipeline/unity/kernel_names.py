@@ -11,7 +11,7 @@ from pipeline.nvcc.compile_log import Kernel
 from pipeline.system import process
 from pipeline.unity import source
 
-_LONGEST_SHOWN = 100
+_SHOWN_OF_EACH_END = 60
 _NAMES_PER_COMMAND = 50  # a mangled name can be thousands of characters long
 
 
@@ -33,7 +33,9 @@ def in_object(path: str, kernels: Sequence[Kernel]) -> Iterator[OwnedKernel]:
 
 def shortened(name: str) -> str:
     """For a message. A library's kernel can have kilobytes of template arguments."""
-    return name if len(name) <= _LONGEST_SHOWN else f"{name.partition('<')[0]}<...>"
+    return (
+        name if len(name) <= 2 * _SHOWN_OF_EACH_END else f"{name[:_SHOWN_OF_EACH_END]}...{name[-_SHOWN_OF_EACH_END:]}"
+    )
 
 
 def read(mangled: Sequence[str]) -> Iterator[KernelName]:

@@ -34,7 +34,7 @@ _TIMES_DECLARED = 2  # an op whose own checks are dear gets this many times thei
 _STEPS_PER_CHECK = 2500
 _ELEMENTS_PER_STEP = 4
 _LARGEST_SHARE = 1 / 6  # of the budget, for one check
-_FOR_A_NEW_KERNEL = 8  # times the budget
+_FOR_NEW_PATHS = 36_000_000  # for kernels and loops that only large sizes reach, which most ops have none of
 _MOST_ELEMENTS = 1 << 22
 _SHARE_FOR_VALUES = 1 / 50  # for the check that gets each kind of them
 _USUAL_COPIES = 4  # of its library, that a candidate which passes has the worker load
@@ -134,9 +134,9 @@ class _DerivedChecks:
             self._smoke_runs()
 
     def _check_sizes(self) -> None:
-        new_kernels, *groups = self._sweep.worth_checking()
+        new_paths, *groups = self._sweep.worth_checking()
         done = set(map(repr, self._declared))
-        for group, budget in ((new_kernels, self._budget * _FOR_A_NEW_KERNEL), (chain(*groups), self._budget)):
+        for group, budget in ((new_paths, _FOR_NEW_PATHS), (chain(*groups), self._budget)):
             left = budget
             for call in group:
                 if repr(call) not in done and self._estimate(call) <= min(left, budget * _LARGEST_SHARE):
@@ -265,7 +265,7 @@ class _DerivedChecks:
         failures = {repr(trial.workload): failure}
 
         def fails(call: Workload) -> bool:
-            is_affordable = self._estimate(call) <= self._budget * _FOR_A_NEW_KERNEL
+            is_affordable = self._estimate(call) <= _FOR_NEW_PATHS * _LARGEST_SHARE
             found = self._failure(replace(self._at(call), change=trial.change)) if is_affordable else None
             if found and found.status != "refused":
                 failures[repr(call)] = found

@@ -16,6 +16,8 @@ from pipeline.device.outcome import Failure
 from pipeline.errors import PipelineError
 from pipeline.model.dtypes import DTYPES
 from pipeline.model.findings import Found, Values
+from pipeline.model.shapes import declared_name
+from pipeline.model.sizes import Size
 from pipeline.verify import compare, mismatch, numpy_dtypes, placement, tolerance
 from pipeline.verify.numpy_dtypes import Array
 from pipeline.verify.trial import Trial, answers, quietly, reference_at
@@ -26,7 +28,7 @@ _GROSS = 1e-3  # a smaller relative error is never blamed
 _LARGEST_NUDGE = DTYPES["bfloat16"].tolerance
 _PAIRS_OF_NUDGES = 2
 _FEW_RESULTS = 16  # their size says too little about that of the terms they came from
-_STAND_INS_FOR_NAN = (-1e3, 0.0, 1e3)
+_STAND_INS = (-1e3, 0.0, 1e3)  # for elements that are not finite
 
 _ORDINARY = (None, Values.NEGATIVE)
 _NOT_FINITE = (Values.INFINITY, Values.NAN)
@@ -99,7 +101,7 @@ class _Excuses:
                 return np.asarray(overflows | (np.abs(got - want) <= self._allowed(name, want)) | self._jumps(name))
             if self._kind == Values.LARGE and self._overflows_anywhere:
                 return np.ones(want.shape, bool)  # a kernel may pass that on where the reference does not
-            return np.asarray(overflows | np.isfinite(got) | self._depends_on_nan(name))
+            return np.asarray(overflows | np.isfinite(got) | self._may_be_spoilt(name))
 
     def _excused_if_exact(self, name: str, got: Array, want: Array) -> Array:
         if self._kind in (*_ORDINARY, *TIED, Values.UNUSED_NAN) or not self._floats:
@@ -115,9 +117,8 @@ class _Excuses:
         if not want.size or want.min() < 0 or want.max() >= longest:
             return np.zeros(want.shape, bool)
         invalid = np.asarray((got < 0) | (got >= longest))
-        shapes = self._op.shapes
-        leading = [size for tensor in self._floats for size in shapes[self._op.parameter(tensor).name].sizes[:-1]]
-        is_a_selection = want.ndim and shapes[self._op.parameter(name).name].sizes[-1] not in leading
+        leading = [size for tensor in self._floats for size in self._sizes(tensor)[:-1]]
+        is_a_selection = want.ndim and self._sizes(name)[-1] not in leading
         if is_a_selection and not _repeats(want).any():
             invalid = invalid | _repeats(got)
         return invalid
@@ -187,17 +188,31 @@ class _Excuses:
         largest = np.finfo(np.float32).max
         return not all((np.abs(want) <= largest).all() for want in self._case.expected.values())
 
-    def _depends_on_nan(self, name: str) -> Array:
-        """A comparison in the reference may swallow a NaN that a kernel is right to pass on."""
+    def _may_be_spoilt(self, name: str) -> Array:
+        """Where a right kernel may give NaN for an input that is not finite, though the reference does not.
+
+        A comparison in the reference may swallow a NaN, and a kernel may multiply by padding that the reference
+        skips. That excuses nothing in another item of a batch, nor for elements that the reference never uses.
+        """
         want, change = self._case.expected[name], self._trial.change
+        if not change or self._kind not in (*_NOT_FINITE, Values.UNUSED_NAN):
+            return np.zeros(want.shape, bool)
+        is_odd = ~np.isfinite(self._case.wide_arguments()[change.tensor])
         depends = np.zeros(want.shape, bool)
-        for number in _STAND_INS_FOR_NAN if change and self._kind in (Values.NAN, Values.UNUSED_NAN) else ():
-            assert change
+        for number in _STAND_INS:
             arguments = self._case.wide_arguments()
-            arguments[change.tensor][np.isnan(arguments[change.tensor])] = number
+            arguments[change.tensor][is_odd] = number
             for answer in self._answers(arguments) or [{name: np.full(want.shape, math.nan)}]:
                 depends |= answer[name] != want
-        return depends
+        if self._kind == Values.UNUSED_NAN:
+            return depends
+        in_own_item = np.ones(want.shape, bool)
+        if is_odd.ndim > 1 and want.ndim and self._sizes(change.tensor)[0] == self._sizes(name)[0]:
+            in_own_item[~is_odd.reshape(len(is_odd), -1).any(axis=1)] = False
+        return depends | in_own_item if self._kind == Values.NAN else ~depends & in_own_item
+
+    def _sizes(self, tensor: str) -> tuple[Size, ...]:
+        return self._op.shapes[declared_name(tensor)].sizes
 
     def _answers(self, arguments: dict[str, Any]) -> list[dict[str, Array]]:
         """None, if the reference refuses these."""

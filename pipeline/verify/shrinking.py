@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from itertools import permutations
+from itertools import islice, permutations
 
 from pipeline.model.argument import Kind
 from pipeline.model.op import Workload
@@ -13,7 +13,7 @@ from pipeline.verify.sweep import Sweep
 _SMALL = (1, 2, 3, *(1 << exponent for exponent in range(2, 34)))
 _DIVISORS = [1 << exponent for exponent in range(1, 13)]
 _MOST_GUESSES = 24
-_PROBES = 4  # of a guess, along each dimension that it names
+_PROBES = 5  # of a guess, along each dimension
 _MOST_LISTED = 3
 
 
@@ -49,6 +49,10 @@ class Shrinker:
         if repr(call) not in self._tried:
             self._tried[repr(call)] = call, self._calls.accepts(call) and self._try(call)
         return self._tried[repr(call)][1]
+
+    def _is_taken(self, call: Workload) -> bool:
+        self._sweep.smoked(call)
+        return self._sweep.is_taken(call)
 
     def _least(self, call: Workload, name: str) -> Workload:
         calls = self._calls
@@ -92,14 +96,15 @@ class Shrinker:
 
     def _lost(self, guess: Requirement) -> int:
         """How many right calls it is known to rule out."""
-        return sum(guess.is_broken(self._calls.op.values(call)) for call, fails in self._tried.values() if not fails)
+        right = [call for call, fails in self._tried.values() if not fails and self._is_taken(call)]
+        return sum(guess.is_broken(self._calls.op.values(call)) for call in right)
 
     def _probes(self, call: Workload, guess: Requirement) -> Iterator[Workload]:
         calls = self._calls
         for name in calls.dimensions(call):
             size, step = calls.size(call, name), self._sweep.step(name)
             steps = [size + sign * step * count for count in (1, 2) for sign in (-1, 1)]
-            multiples = [divisor * odd for divisor in (1, *_DIVISORS) for odd in (1, 3)]
+            multiples = [one for power in (1, *_DIVISORS) for one in (power, power + step, 3 * power)]
             resized = [calls.resized(call, name, one) for one in dict.fromkeys([*steps, *sorted(multiples)]) if one > 0]
-            allowed = [one for one in resized if calls.accepts(one) and not guess.is_broken(calls.op.values(one))]
-            yield from allowed[:_PROBES]
+            allowed = [one for one in resized if not guess.is_broken(calls.op.values(one))]
+            yield from islice(filter(self._is_taken, allowed), _PROBES)

@@ -23,7 +23,10 @@ _WARP_SIZE = 32
 _MODEST = 40
 _MIXED = 24  # calls in which every dimension is chosen at random
 _ROUND = (64, 128, 256)  # for every dimension at once, where kernels drop their bounds checks
+_INSTANTIATED = (1, 2, 3, 4, 64)
+_MOST_EXPLORED = 64  # sets of kernels
 _MOST_CHECKED = (1 << 17) + 1  # in one dimension, unless a kind begins further on
+_FEWEST_AT_CAP = 4
 _MOST_EDGES = 12  # to find exactly, along one dimension
 # In elements, for an op without `large`. Its kernels may count in an int, and round that up to a tile.
 _LIMIT = LARGE - (1 << 16)
@@ -71,6 +74,7 @@ class Sweep:
         self._tiles = sorted({*numbers, *(a * b for a, b in combinations(numbers, 2)), *calls.constants()})
         self._small = self._shrunk(self.usual)
         self._edges: list[Workload] = []
+        self._past_caps: list[Workload] = []
         self.huge: list[Workload] = []
 
     def run(self) -> None:
@@ -82,6 +86,15 @@ class Sweep:
         timed = [call for call in calls.timed() if calls.accepts(call)]
         self._look_at([*timed, *self._neighbours(timed)])
         self._look_at([*self._switched(), *self._mixed(), *self._neighbours(self._declared)])
+        # Kernels are often instantiated for each switch, times some small sizes, times whether sizes are round.
+        explored: list[Workload] = []
+        while new := [call for call in self.first_of_each(lambda kind: kind.kernels) if call not in explored]:
+            if len(explored) >= _MOST_EXPLORED:
+                break
+            explored += new
+            for call in new:
+                rounded = [self._all_at(call, size) for size in _ROUND]
+                self._look_at([*calls.switched(call), *self._lines(call, _INSTANTIATED), *rounded])
 
     def worth_checking(self) -> list[list[Workload]]:
         """In groups, the most promising first."""
@@ -90,14 +103,14 @@ class Sweep:
         ]
         past_powers = [power + 1 for power in _POWERS]
         groups = [
-            self.first_of_each(lambda kind: kind.kernels),
+            [*self.first_of_each(lambda kind: kind.kernels), *self._past_caps],
             [*self._switched(), *self._lines(self._small, _LEAST), *self._lines(self.usual, _LEAST)],
             [*{kind: call for call, kind in reversed(launched)}.values(), *self._edges],
             self._lines(self._small, past_powers),
             [*self._neighbours(self._declared), *self._mixed(), *self._lines(self._small, self._around(self._tiles))],
             self._lines(self._small, self._ladder()),
         ]
-        return [sorted(filter(self._is_taken, group), key=self._elements) for group in groups]
+        return [sorted(filter(self.is_taken, group), key=self._elements) for group in groups]
 
     def first_of_each(self, key: Callable[[Kind], object]) -> list[Workload]:
         """The smallest calls, of those that launch."""
@@ -112,7 +125,7 @@ class Sweep:
         call = self.usual
         for name in self._steps:
             smaller = self.near(call, name, [min(_MODEST, self._calls.size(call, name))])
-            call = next(filter(self._is_launched, reversed(smaller)), call)
+            call = next(filter(self.is_launched, reversed(smaller)), call)
         return call
 
     def by_size(self) -> list[Workload]:
@@ -142,7 +155,7 @@ class Sweep:
         new = list(filter(self._calls.accepts, new))
         self.recorded |= {repr(call): (call, smoked) for call, smoked in zip(new, self._record(new), strict=False)}
 
-    def _is_taken(self, call: Workload) -> bool:
+    def is_taken(self, call: Workload) -> bool:
         """Neither op.toml nor a KP_CHECK is known to refuse it."""
         _, smoked = self.recorded.get(repr(call), (call, None))
         return self._calls.accepts(call) and not (smoked and isinstance(smoked.failure, Declined))
@@ -155,7 +168,7 @@ class Sweep:
         for step in sorted({*_STEPS, *calls.constants(), *others} - {0}):
             neighbours = [calls.resized(usual, name, near) for near in (size - step, size + step) if near > 0]
             self._look_at(neighbours)
-            if any(map(self._is_taken, neighbours)):
+            if any(map(self.is_taken, neighbours)):
                 return step
         return 1
 
@@ -163,11 +176,11 @@ class Sweep:
         """With room for one dimension to be above another, and below it."""
         for name in self._steps:
             smaller = self.near(call, name, [3, *_POWERS[:8]])
-            fitting = (one for one in smaller if self._calls.size(one, name) > 1 and self._is_launched(one))
+            fitting = (one for one in smaller if self._calls.size(one, name) > 1 and self.is_launched(one))
             call = next(fitting, call)
         return call
 
-    def _is_launched(self, call: Workload) -> bool:
+    def is_launched(self, call: Workload) -> bool:
         smoked = self.smoked(call)
         return not (smoked and smoked.failure)
 
@@ -182,10 +195,19 @@ class Sweep:
         if base is not self._small:
             wanted = largest if calls.op.large else largest[:1]
             self.huge += [call for call in line if calls.size(call, name) in wanted and call not in self.huge]
+        else:
+            self._past_caps += self._past_cap(line)
         changes = {(self._kind(low), self._kind(high)): (low, high) for low, high in reversed(list(pairwise(line)))}
         apart = [pair for (before, after), pair in reversed(changes.items()) if before != after]
         for low, high in apart[:_MOST_EDGES] if base is self._small else apart[-1:]:
             self._edges += self._edge(low, high, name)
+
+    def _past_cap(self, line: Sequence[Workload]) -> list[Workload]:
+        """Where a grid has grown and then stops, each block must begin to take more than one turn."""
+        grids = {repr(call): [one.blocks for one in self.recorded[repr(call)][1].launched[:1]] for call in line}
+        launched = [call for call in line if grids[repr(call)]]
+        capped = [call for call in launched if grids[repr(call)] == grids[repr(launched[-1])]]
+        return capped[1:3] if _FEWEST_AT_CAP <= len(capped) < len(launched) else []
 
     def _edge(self, low: Workload, high: Workload, name: str) -> tuple[Workload, Workload]:
         """The last call of one kind, and the first of another."""
@@ -231,15 +253,19 @@ class Sweep:
     def _mixed(self) -> Iterator[Workload]:
         rng = random.Random(0)
         switched = list(filter(self._calls.accepts, self._calls.switched(self._small))) or [self._small]
-        for number in range(_MIXED):
+        yield from (self._all_at(self._small, size) for size in _ROUND)
+        for _ in range(_MIXED):
             call = rng.choice(switched)
             for name in self._steps:
-                pool = [
-                    size for size in self._ladder() if size <= max(_ROUND[1] + 1, self._calls.size(self.usual, name))
-                ]
-                size = _ROUND[number] if number < len(_ROUND) else rng.choice([*_LEAST[:-1], *pool])
+                most = max(_ROUND[1] + 1, self._calls.size(self.usual, name))
+                size = rng.choice([*_LEAST[:-1], *(size for size in self._ladder() if size <= most)])
                 call = next(iter(self.near(call, name, [size])), call)
             yield call
+
+    def _all_at(self, call: Workload, size: int) -> Workload:
+        for name in self._steps:
+            call = next(iter(self.near(call, name, [size])), call)
+        return call
 
     def _kind(self, call: Workload) -> Kind:
         return kind_of(self.recorded[repr(call)][1])

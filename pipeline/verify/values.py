@@ -36,55 +36,73 @@ class Element(Enum):
 class Pattern(NamedTuple):
     kind: Values
     element: Element
-    # From the ordinary values, as rows along the last dimension. None for what only the reference can say.
+    # From the ordinary values. None for what only the reference can say.
     make: Callable[[Array, Dtype], Array] | None
 
 
-def _scaled(rows: Array, dtype: Dtype, factor: float = _LARGEST) -> Array:
+def _scaled(tensor: Array, dtype: Dtype, factor: float = _LARGEST) -> Array:
     largest = float(tolerance.limits_of(dtype).max)
-    scaled = rows * (factor if largest > _LARGEST else min(factor, _LARGEST_HALF))
+    scaled = tensor * (factor if largest > _LARGEST else min(factor, _LARGEST_HALF))
     return np.asarray(scaled.real.clip(-largest, largest) if dtype.kind != "c" else scaled)
 
 
-def _with(index: tuple[slice | int, ...], value: float) -> Callable[[Array, Dtype], Array]:
-    def make(rows: Array, _: Dtype) -> Array:
-        rows[index] = value
-        return rows
+def _with(part: Callable[[Array], Array], value: float) -> Callable[[Array, Dtype], Array]:
+    def make(tensor: Array, _: Dtype) -> Array:
+        part(tensor)[...] = value
+        return tensor
 
     return make
 
 
-def _tied(rows: Array, _: Dtype) -> Array:
-    return np.asarray(np.random.default_rng(0).choice(rows.flat[:_TIED_VALUES], rows.shape))
+def _first_row(tensor: Array) -> Array:
+    return tensor.reshape(-1, tensor.shape[-1])[:1]
 
 
-def _any_bytes(rows: Array, dtype: Dtype) -> Array:
+def _first(tensor: Array) -> Array:
+    return tensor.reshape(-1)[:1]
+
+
+def _last_item(tensor: Array) -> Array:
+    return tensor[-1:]
+
+
+def _all_but_last(tensor: Array) -> Array:
+    """Of each row, so that a running maximum starts with a whole tile of nothing."""
+    return tensor[..., :-1]
+
+
+def _tied(tensor: Array, _: Dtype) -> Array:
+    return np.asarray(np.random.default_rng(0).choice(tensor.flat[:_TIED_VALUES], tensor.shape))
+
+
+def _any_bytes(tensor: Array, dtype: Dtype) -> Array:
     limits = np.iinfo(dtype)
-    return np.asarray(np.random.default_rng(0).integers(limits.min, limits.max, rows.shape, endpoint=True))
+    return np.asarray(np.random.default_rng(0).integers(limits.min, limits.max, tensor.shape, endpoint=True))
 
-
-_FIRST_ROW = np.s_[0, :]
-_FIRST = np.s_[0, 0]
-_ALL_BUT_LAST = np.s_[:, :-1]  # so that a running maximum starts with a whole tile of nothing
 
 # By what a message says of the tensor.
 PATTERNS = {
-    "negative": Pattern(Values.NEGATIVE, Element.FLOAT, lambda rows, _: -np.abs(rows)),
-    f"{_LARGE} times as large": Pattern(Values.LARGE, Element.FLOAT, lambda rows, dtype: _scaled(rows, dtype, _LARGE)),
+    "negative": Pattern(Values.NEGATIVE, Element.FLOAT, lambda tensor, _: -np.abs(tensor)),
+    f"{_LARGE} times as large": Pattern(
+        Values.LARGE, Element.FLOAT, lambda tensor, dtype: _scaled(tensor, dtype, _LARGE)
+    ),
     "very large": Pattern(Values.LARGE, Element.FLOAT, _scaled),
-    "very large and negative": Pattern(Values.LARGE, Element.FLOAT, lambda rows, dtype: _scaled(-1 - abs(rows), dtype)),
+    "very large and negative": Pattern(
+        Values.LARGE, Element.FLOAT, lambda tensor, dtype: _scaled(-1 - abs(tensor), dtype)
+    ),
     "over the whole range of its type": Pattern(Values.LARGE, Element.BYTE, _any_bytes),
     f"of only {_TIED_VALUES} different values": Pattern(Values.TIES, Element.FLOAT, _tied),
-    "zero in its first row": Pattern(Values.ZEROS, Element.FLOAT, _with(_FIRST_ROW, 0)),
-    "false in its first row": Pattern(Values.MASKS, Element.BOOL, _with(_FIRST_ROW, False)),
-    "true in its first row": Pattern(Values.MASKS, Element.BOOL, _with(_FIRST_ROW, True)),
-    "false up to the last of each row": Pattern(Values.MASKS, Element.BOOL, _with(_ALL_BUT_LAST, False)),
-    "true up to the last of each row": Pattern(Values.MASKS, Element.BOOL, _with(_ALL_BUT_LAST, True)),
-    "-inf in its first row": Pattern(Values.INFINITY, Element.FLOAT, _with(_FIRST_ROW, -math.inf)),
-    "-inf up to the last of each row": Pattern(Values.INFINITY, Element.FLOAT, _with(_ALL_BUT_LAST, -math.inf)),
-    "inf in its first element": Pattern(Values.INFINITY, Element.FLOAT, _with(_FIRST, math.inf)),
-    "NaN in its first row": Pattern(Values.NAN, Element.FLOAT, _with(_FIRST_ROW, math.nan)),
-    "NaN in its first element": Pattern(Values.NAN, Element.FLOAT, _with(_FIRST, math.nan)),
+    "zero in its first row": Pattern(Values.ZEROS, Element.FLOAT, _with(_first_row, 0)),
+    "false in its first row": Pattern(Values.MASKS, Element.BOOL, _with(_first_row, False)),
+    "true in its first row": Pattern(Values.MASKS, Element.BOOL, _with(_first_row, True)),
+    "false up to the last of each row": Pattern(Values.MASKS, Element.BOOL, _with(_all_but_last, False)),
+    "true up to the last of each row": Pattern(Values.MASKS, Element.BOOL, _with(_all_but_last, True)),
+    "-inf in its first row": Pattern(Values.INFINITY, Element.FLOAT, _with(_first_row, -math.inf)),
+    "-inf up to the last of each row": Pattern(Values.INFINITY, Element.FLOAT, _with(_all_but_last, -math.inf)),
+    "inf in its first element": Pattern(Values.INFINITY, Element.FLOAT, _with(_first, math.inf)),
+    "NaN in its first row": Pattern(Values.NAN, Element.FLOAT, _with(_first_row, math.nan)),
+    "NaN in its first element": Pattern(Values.NAN, Element.FLOAT, _with(_first, math.nan)),
+    "NaN in the last item of its first dimension": Pattern(Values.NAN, Element.FLOAT, _with(_last_item, math.nan)),
     "NaN where the reference does not use it": Pattern(Values.UNUSED_NAN, Element.FLOAT, None),
 }
 
@@ -102,17 +120,13 @@ class Change(Struct, frozen=True):
 
     def applied(self, tensor: Array, is_unused: IsUnused) -> Array | None:
         """None if that would change nothing."""
-        wide = tensor.astype(complex if tensor.dtype.kind == "c" else float)
+        wide = np.array(tensor, complex if tensor.dtype.kind == "c" else float, order="C", ndmin=1)
         if make := PATTERNS[self.pattern].make:
-            return (
-                make(wide.reshape(-1, *tensor.shape[-1:] or [1]), tensor.dtype)
-                .reshape(tensor.shape)
-                .astype(tensor.dtype)
-            )
+            return make(wide, tensor.dtype).reshape(tensor.shape).astype(tensor.dtype)
         runs = _unused_runs(tensor.size, is_unused)
         for run in runs:
             wide.flat[run] = math.nan
-        return wide.astype(tensor.dtype) if runs else None
+        return wide.reshape(tensor.shape).astype(tensor.dtype) if runs else None
 
 
 def changes(op: Op, variant: Variant, workload: Workload) -> Iterator[Change]:

@@ -84,6 +84,7 @@ def test_a_wrong_call_is_shrunk_and_comes_with_a_check_and_a_condition(ship, bug
 FAULTS = {
     "bias needed": ['absent = ["bias"]', "[wrong-result]"],
     "aborts": ["rows=1 cols=1", "[crash]"],
+    "grid capped": ["out[", "was never written", "[wrong-result]"],
     "pairs": ["cols=512", "x as a view at an odd offset", "[misaligned-address]"],
     "unsigned bytes": ["a count of bytes has wrapped", "[wrapped-offset]"],
     "default stream": ["on the default stream", "[unordered-stream]"],
@@ -159,9 +160,11 @@ def test_values_that_nobody_chose_are_tried(ship, bug):
 
 
 def test_each_kind_of_values_is_waived_by_itself(ship):
-    waived = {"infinity": "never", "nan": "never"}
-    assert "NaN where the reference does not use it" in said(ship("scores", "mask multiplied", waive=waived))
-    assert said(ship("scores", "mask multiplied", waive=waived | {"unused-nan": "never"})) == ""
+    assert "NaN where the reference does not use it" in said(
+        ship("scores", "mask multiplied", waive={"infinity": "no"})
+    )
+    assert "[wrong-result]" in said(ship("scores", "last of ties", waive={"nan": "never", "zeros": "never"}))
+    assert said(ship("scores", "last of ties", waive={"ties": "any will do", "zeros": "likewise"})) == ""
 
 
 def test_the_summary_names_kernels_that_never_ran_and_the_report_their_lines(project):

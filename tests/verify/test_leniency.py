@@ -60,12 +60,23 @@ def test_where_the_reference_is_not_finite_anything_will_do(first_trial):
     only_strictly_wrong(trial, np.float32([0]))
 
 
-def test_a_nan_may_be_passed_on_where_the_reference_swallows_it_but_no_further(first_trial):
-    trial = first_trial(unary(n=8), "def reference(x): return np.where(x > 0, x, 0)")
+def test_a_nan_may_spoil_its_own_item_of_a_batch_and_no_other(first_trial):
+    trial = first_trial(unary(n="8, m = 2").replace('["n"]', '["m", "n"]'), "def reference(x): return np.fmax(x, 0)")
     trial = replace(trial, change=Change("x", "NaN in its first element"))
     got = np.maximum(trial.case().arguments["x"], 0)
+    got[0, 5] = np.nan
     only_strictly_wrong(trial, got)
-    got[1] = np.nan
+    got[1, 0] = np.nan
+    wrong(trial, got)
+
+
+def test_an_infinity_may_meet_padding_but_must_not_spoil_what_it_takes_part_in(first_trial):
+    trial = first_trial(unary(n=8), "def reference(x): return np.r_[np.tanh(x[:2].sum()), x[1:]]")
+    trial = replace(trial, change=Change("x", "inf in its first element"))
+    got = trial.case().expected["out"].astype(np.float32)
+    got[7] = np.nan
+    only_strictly_wrong(trial, got)
+    got[0] = np.nan
     wrong(trial, got)
 
 

@@ -75,6 +75,7 @@ void Kernels::shift(kp::Tensor<const float> x, kp::Tensor<const float> bias, boo
   if (bug == "aborts" && rows == 1) abort();
   if (bug == "grid too tall") idle<<<dim3(1, rows), 1, 0, stream>>>();
   if (bug == "path for huge rows" && cols > 50'000'000) idle<<<1, 1, 0, stream>>>();
+  if (bug == "grid capped") return ::shift<int64_t><<<min(blocks(job), 4096u), 128, 0, stream>>>(job);
   if (bug == "pairs" && cols % 512 == 0) return by_pairs<<<blocks(job), 128, 0, stream>>>(job);
   if (bug == "int") return ::shift<int><<<blocks(job), 128, 0, stream>>>(job);
   if (bug == "unsigned") return ::shift<unsigned><<<blocks(job), 128, 0, stream>>>(job);

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from harness import DOIT, header, row, write
 
 ROOT = Path(__file__).resolve().parents[1]
-REPEATS = 2
+ROUNDS = 3  # of which the first compiles too
 ELEMENTS = 10**7
 COLUMNS = 1000
 SIDE = 512  # of a product
@@ -187,7 +187,7 @@ def wait_for_all():
 
 
 def least_costs(versions, name):
-    _compiling, *rounds = ([version.tune(name) for version in versions] for _ in range(1 + REPEATS))
+    rounds = [[version.tune(name) for version in versions] for _ in range(ROUNDS)]
     return [Cost(*map(min, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]
 
 

@@ -44,14 +44,16 @@ class _Part(NamedTuple):
     """Compiled as one file, since the standard headers cost more than most of ours."""
 
     folders: tuple[str, ...]
-    optimization: str
+    optimization: tuple[str, ...]
 
 
-# Every cold build waits for this, so only what runs for each instruction is optimised.
+# Every cold build waits for this, so only what runs for each instruction is optimised, and without two slow passes that
+# gain nothing here. No flag names a CPU: see runtime/base/vectors.h.
+_OPTIMIZED = ("-O2", "-fno-schedule-insns2", "-fno-gcse")
 _PARTS = {
-    "instructions.o": _Part(("instructions",), "-O2"),
-    "machine.o": _Part(("base", "machine"), "-O2"),
-    "host.o": _Part(("ptx", "api"), "-Og"),
+    "instructions.o": _Part(("instructions",), _OPTIMIZED),
+    "machine.o": _Part(("base", "machine"), _OPTIMIZED),
+    "host.o": _Part(("ptx", "api"), ("-Og",)),
 }
 RUNTIME_OBJECTS = tuple(_PARTS)
 
@@ -72,7 +74,7 @@ def support(compiler: Compiler, args: Sequence[str]) -> Support:
         members = [path for path in sources if path.endswith(".cpp") and Path(path).parent.name in part.folders]
         whole = (layout.EMULATOR_SOURCE / name).with_suffix(".cpp")
         files.write(whole, "".join(f'#include "{member}"\n' for member in members))
-        cmd = [*toolkit_command(compiler, args), *_FLAGS, part.optimization, "-c", str(whole)]
+        cmd = [*toolkit_command(compiler, args), *_FLAGS, *part.optimization, "-c", str(whole)]
         return host.compile_cpp(compiler, cmd, "emulator")
 
     built = dict(zip(_PARTS, jobs.parallel(compile_part, _PARTS), strict=True))

@@ -4,7 +4,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include <array>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 namespace kp::emulator {
 
@@ -30,7 +32,7 @@ struct each {
 };
 
 // A loop for the compiler to vectorise. No lane may read what another writes, but a result may be an operand too.
-#define KP_FOR_ALL_LANES(lane) _Pragma("GCC ivdep") for (int lane = 0; lane < warp_size; ++lane)
+#define KP_FOR_ALL_LANES(lane) _Pragma("GCC ivdep") _Pragma("GCC unroll 8") for (int lane = 0; lane < warp_size; ++lane)
 
 // For a body that may go in such a loop.
 template <class Body>
@@ -46,9 +48,7 @@ void for_lanes(Lanes lanes, Body body) {
 struct WarpRegister {
   uint64_t& operator[](int lane) { return values[lane]; }
   uint64_t operator[](int lane) const { return values[lane]; }
-  void fill(uint64_t value) {
-    for (uint64_t& each_value : values) each_value = value;
-  }
+  void fill(uint64_t value) { KP_FOR_ALL_LANES(lane) values[lane] = value; }
   alignas(32) uint64_t values[warp_size];
 };
 
@@ -74,17 +74,30 @@ Word select(bool condition, Word if_true, Word if_false) {
   return (if_true & mask) | (if_false & ~mask);
 }
 
-// The lanes for which `holds` is true.
+// The lanes whose word has its top bit set.
+inline Lanes top_bits(const uint32_t (&words)[warp_size]) {
+  Lanes lanes = 0;
+#ifdef __SSE2__
+  const __m128i* quads = reinterpret_cast<const __m128i*>(words);
+  auto eight_from = [&](int quad) {
+    return _mm_packs_epi32(_mm_loadu_si128(quads + quad), _mm_loadu_si128(quads + quad + 1));
+  };
+  auto sixteen_from = [&](int quad) {
+    return Lanes(_mm_movemask_epi8(_mm_packs_epi16(eight_from(quad), eight_from(quad + 2))));
+  };
+  lanes = sixteen_from(0) | sixteen_from(4) << 16;
+#else
+  for (int lane = 0; lane < warp_size; ++lane) lanes |= words[lane] >> 31 << lane;
+#endif
+  return lanes;
+}
+
+// `holds` gives 0 or 1.
 template <class Holds>
 Lanes lanes_where(Holds holds) {
-  static constexpr auto bits = [] {
-    std::array<Lanes, warp_size> each_bit = {};
-    for (int lane = 0; lane < warp_size; ++lane) each_bit[lane] = 1u << lane;
-    return each_bit;
-  }();
-  Lanes lanes = 0;
-  for (int lane = 0; lane < warp_size; ++lane) lanes |= bits[lane] & -Lanes(holds(lane));
-  return lanes;
+  uint32_t words[warp_size];
+  KP_FOR_ALL_LANES(lane) words[lane] = -uint32_t(holds(lane));
+  return top_bits(words);
 }
 
 struct Triple {

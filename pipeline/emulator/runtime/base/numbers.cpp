@@ -114,7 +114,7 @@ uint64_t encode_scale(double value, Rounding rounding, bool saturate) {
   return std::min<uint64_t>(exponent + bias, saturate ? largest : largest + 1);
 }
 
-// Of a format that is narrower than a double and has a sign. It has no branches, so that a loop over it is vectorised.
+// Of a format that has a sign, and whose values all fit a float. It has no branches, so a loop over it is vectorised.
 class Decoder {
  public:
   explicit Decoder(const Format& format)
@@ -122,24 +122,26 @@ class Decoder {
         largest_(largest_finite(format)),
         infinity_(format.specials == Format::infinity_and_nan ? infinity_bits(format) : 0) {}
 
-  double operator()(uint64_t bits) const {
+  float operator()(uint32_t bits) const {
+    constexpr int float_bits = float32.mantissa_bits;
+    constexpr uint32_t sign_bit = 1u << 31;
     bits >>= format_.padding_bits;
-    uint64_t sign = bits >> format_.magnitude_bits() << 63;
-    int64_t magnitude = bits & ones(format_.magnitude_bits());
+    uint32_t sign = bits >> format_.magnitude_bits() << 31;
+    int32_t magnitude = bits & ones(format_.magnitude_bits());
+    uint32_t normal = (uint32_t(magnitude) << (float_bits - format_.mantissa_bits)) +
+                      ((float32.bias() - format_.bias()) << float_bits);
     // A subnormal value is what its mantissa adds to the least normal one.
-    uint64_t least_normal = bit_cast<uint64_t>(power_of_two(1 - format_.bias()));
-    uint64_t moved = magnitude << (float64.mantissa_bits - format_.mantissa_bits);
-    uint64_t subnormal = bit_cast<uint64_t>(bit_cast<double>(least_normal + moved) - bit_cast<double>(least_normal));
-    uint64_t normal = bit_cast<uint64_t>(power_of_two(-format_.bias())) + moved;
-    uint64_t finite = select(magnitude < int64_t(1) << format_.mantissa_bits, subnormal & ones(63), normal);
-    uint64_t special = select(magnitude == infinity_, sign | infinity_bits(float64), bit_cast<uint64_t>(double(NAN)));
-    return bit_cast<double>(select(magnitude > largest_, special, sign | finite));
+    uint32_t least_normal = (1 + float32.bias() - format_.bias()) << float_bits;
+    uint32_t subnormal = bit_cast<uint32_t>(as_float(normal + (1 << float_bits)) - as_float(least_normal)) & ~sign_bit;
+    uint32_t finite = select(magnitude < 1 << format_.mantissa_bits, subnormal, normal);
+    uint32_t special = select(magnitude == infinity_, sign | bit_cast<uint32_t>(INFINITY), bit_cast<uint32_t>(NAN));
+    return as_float(select(magnitude > largest_, special, sign | finite));
   }
 
  private:
   Format format_;
-  int64_t largest_;
-  int64_t infinity_;
+  int32_t largest_;
+  int32_t infinity_;
 };
 
 void decode_narrow(const Format& format, const WarpRegister& packed, int shift, WarpDoubles& values) {

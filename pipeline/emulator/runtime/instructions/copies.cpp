@@ -28,10 +28,9 @@ Action decode_small_copy(Statement& statement) {
     auto wanted_by = [&](int lane) {
       return ignores.in(warp[ignores.reg], lane) ? 0 : std::min<size_t>(uint32_t(warp[count][lane]), bytes);
     };
-    WarpRegister sources;
-    WarpRegister targets;
-    from.in_all(warp[from.base], sources);
-    to.in_all(warp[to.base], targets);
+    WarpRegister spares[2];
+    const WarpRegister& sources = from.in_all(warp[from.base], spares[0]);
+    const WarpRegister& targets = to.in_all(warp[to.base], spares[1]);
     Lanes whole = 0;
     for (int lane : each(lanes)) whole |= Lanes(wanted_by(lane) == bytes) << lane;
     char buffer[(warp_size + 1) * SmallCopy::most_bytes];

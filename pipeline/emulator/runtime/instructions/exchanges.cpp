@@ -78,12 +78,13 @@ Action decode_shuffle(Statement& statement) {
   return [=](Warp& warp, Lanes lanes) {
     note_meeting(warp);
     sources->update(warp[distance], warp[limits]);
-    // Reading a lane that takes no part is undefined. All ones is a NaN, which won't go unnoticed.
-    WarpRegister offers = warp.offers;
-    for (int lane : each(~warp.partners)) offers[lane] = ~0ull;
     warp.compute(results.value, lanes, [&](WarpRegister& values) {
 #pragma GCC unroll 8
-      for (int lane = 0; lane < warp_size; ++lane) values[lane] = offers[sources->lanes[lane]];
+      for (int lane = 0; lane < warp_size; ++lane) values[lane] = warp.offers[sources->lanes[lane]];
+      // Reading a lane that takes no part is undefined. All ones is a NaN, which won't go unnoticed.
+      for (int lane : each(warp.partners == all_lanes ? 0 : lanes)) {
+        if (!includes(warp.partners, sources->lanes[lane])) values[lane] = ~0ull;
+      }
     });
     warp.set(results.predicate, lanes, sources->are_in_range);
   };

@@ -80,11 +80,14 @@ void on_floats(const WarpRegister& a, const WarpRegister& b, const WarpRegister&
                WarpRegister& result) {
   constexpr uint32_t exponent_mask = 0x7f800000;
   constexpr uint32_t sign_mask = 0x80000000;
-  uint32_t kept_of_subnormal = flushes ? sign_mask : ~0u;
-  auto flush = [=](uint32_t bits) { return select<uint32_t>(bits & exponent_mask, bits, bits & kept_of_subnormal); };
-  KP_FOR_ALL_LANES(lane) {
-    result[lane] =
-        flush(bits_of(compute(as_float(flush(a[lane])), as_float(flush(b[lane])), as_float(flush(c[lane])))));
+  auto flush = [](uint32_t bits) { return select<uint32_t>(bits & exponent_mask, bits, bits & sign_mask); };
+  auto on_bits = [](uint32_t x, uint32_t y, uint32_t z) {
+    return bits_of(compute(as_float(x), as_float(y), as_float(z)));
+  };
+  if (flushes) {
+    KP_FOR_ALL_LANES(lane) result[lane] = flush(on_bits(flush(a[lane]), flush(b[lane]), flush(c[lane])));
+  } else {
+    KP_FOR_ALL_LANES(lane) result[lane] = on_bits(a[lane], b[lane], c[lane]);
   }
 }
 

@@ -50,6 +50,10 @@ u64 add_distance(Values v) { return maximum(v) - minimum(v) + v.c; }
 u64 multiply_low(Values v) { return v.a * v.b + v.c; }
 u64 multiply_wide(Values v) { return v.type.extended(v.a) * v.type.extended(v.b) + v.c; }
 
+// Those two for 32 bits, as in nearly every address. Vectors multiply these much faster.
+u64 multiply_signed_words(Values v) { return i64(int32_t(v.a)) * int32_t(v.b) + v.c; }
+u64 multiply_unsigned_words(Values v) { return u64(uint32_t(v.a)) * uint32_t(v.b) + v.c; }
+
 u64 multiply_high(Values v) {
   using u128 = unsigned __int128;
   u64 a = v.type.extended(v.a);
@@ -310,7 +314,11 @@ Action decode_regular(Statement& statement, const Regular& entry) {
   Type type = statement.type();
   Operands operands(statement);
   if (entry.for_warp && type.count == 1) {
-    return [=, for_warp = entry.for_warp()](Warp& warp, Lanes lanes) {
+    RegisterFunction* for_warp = entry.for_warp();
+    if (type.bits == word_bits && (entry.compute == multiply_low || entry.compute == multiply_wide)) {
+      for_warp = type.is_signed ? loop_of<multiply_signed_words>() : loop_of<multiply_unsigned_words>();
+    }
+    return [=](Warp& warp, Lanes lanes) {
       warp.compute(operands.result, lanes, [&](WarpRegister& result) {
         for_warp(type, warp[operands.a], warp[operands.b], warp[operands.c], warp[operands.d], result);
       });

@@ -198,8 +198,8 @@ Action decode_load(Statement& statement) {
   return [=](Warp& warp, Lanes lanes) {
     Access access(warp, address.space, manner);
     access.count_as(pattern);
-    WarpRegister addresses;
-    address.in_all(warp[address.base], addresses);
+    WarpRegister spare;
+    const WarpRegister& addresses = address.in_all(warp[address.base], spare);
     Values values;
     elements.unpack(warp, lanes, access.load(lanes, addresses, elements.bytes, values.bytes));
   };
@@ -241,8 +241,8 @@ Action decode_store(Statement& statement) {
     if (semantics.releases) fence(warp, lanes, semantics.scope);
     Access access(warp, address.space, semantics.is_strong ? Manner::strong : Manner::plain);
     access.count_as(pattern);
-    WarpRegister addresses;
-    address.in_all(warp[address.base], addresses);
+    WarpRegister spare;
+    const WarpRegister& addresses = address.in_all(warp[address.base], spare);
     Values values;
     elements.pack(warp, values.bytes);
     if (!semantics.is_strong) return access.store(lanes, addresses, elements.bytes, values.bytes);

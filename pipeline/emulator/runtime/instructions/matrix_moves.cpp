@@ -48,8 +48,8 @@ Action decode_transfer(Statement& statement, bool is_load, bool is_transposed) {
   return [=](Warp& warp, Lanes) {
     Access access(warp, address.space, Manner::whole_warp);
     access.count_as(Pattern::by_lane);
-    WarpRegister addresses;
-    address.in_all(warp[address.base], addresses);
+    WarpRegister spare;
+    const WarpRegister& addresses = address.in_all(warp[address.base], spare);
     Tile tiles[most_tiles];
     char* values = reinterpret_cast<char*>(tiles);
     if (is_load) {

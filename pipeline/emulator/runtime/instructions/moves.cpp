@@ -88,9 +88,9 @@ Action decode_cvta(Statement& statement) {
   source.bits = to_generic && space == Space::shared ? 32 : 64;
   return [=](Warp& warp, Lanes lanes) {
     warp.compute(result, lanes, [&](WarpRegister& addresses) {
-      source.in_all(warp[source.base], addresses);
-      if (!window) return;
-      KP_FOR_ALL_LANES(lane) addresses[lane] += to_generic ? window : -window;
+      const WarpRegister& given = source.in_all(warp[source.base], addresses);
+      uint64_t shift = to_generic ? window : -window;
+      KP_FOR_ALL_LANES(lane) addresses[lane] = given[lane] + shift;
     });
   };
 }

@@ -52,6 +52,17 @@ void copy_bytes(char* to, const void* from, size_t bytes) {
   }
 }
 
+bool are_contiguous(const WarpRegister& addresses, size_t bytes) {
+  if (addresses[warp_size - 1] - addresses[0] != (warp_size - 1) * bytes) return false;
+  uint64_t expected = addresses[0];
+  uint64_t differences = 0;
+  KP_FOR_ALL_LANES(lane) {
+    differences |= addresses[lane] ^ expected;
+    expected += bytes;
+  }
+  return !differences;
+}
+
 // Nonzero in each half in which the count of some word is.
 inline uint32_t owners_of(Span span) {
   uint32_t any = 0;
@@ -209,21 +220,17 @@ bool Access::locate_all(Lanes lanes, const WarpRegister& addresses, size_t bytes
   uint64_t last = region.size - bytes;
   uint64_t multiple = bytes;
   uint64_t outside = 0;  // in its top bit
-  uint64_t gaps = 0;
-  uint64_t next = addresses[first] - start;
-  for_lanes(lanes, [&](int lane) {
+  footprint.is_contiguous = lanes == all_lanes && are_contiguous(addresses, bytes);
+  for (int lane : each(footprint.is_contiguous ? only(0) | only(warp_size - 1) : lanes)) {
     uint64_t offset = footprint.offsets[lane] = addresses[lane] - start;
     multiple |= offset;
     outside |= offset | (last - offset);
-    gaps |= offset ^ next;
-    next += bytes;
-  });
+  }
   if (int64_t(outside) < 0 || multiple & (bytes - 1)) return false;
   footprint.region = &region;
   footprint.lanes = lanes;
   footprint.bytes = bytes;
   footprint.multiple = multiple;
-  footprint.is_contiguous = lanes == all_lanes && !gaps;
   uint32_t owners = 0;
   for (int lane : each(region.owners.spans ? lanes : 0)) owners |= owners_of(footprint.of(lane));
   if (owners & rivals(effect)) return false;
@@ -310,9 +317,9 @@ void Access::fill(int lane, Span span) {
 
 void Access::fill(const Footprint& footprint) {
   const Region& region = *footprint.region;
-  if (footprint.is_contiguous && !region.has_unwritten(footprint.offsets[0], footprint.whole().bytes)) return;
+  if (footprint.is_contiguous && !region.has_unwritten(footprint.offset(0), footprint.whole().bytes)) return;
   for (int lane : each(footprint.lanes)) {
-    if (region.has_unwritten(footprint.offsets[lane], footprint.bytes)) fill(lane, footprint.of(lane));
+    if (region.has_unwritten(footprint.offset(lane), footprint.bytes)) fill(lane, footprint.of(lane));
   }
 }
 

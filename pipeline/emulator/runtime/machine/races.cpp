@@ -130,7 +130,7 @@ class Check {
         for (Verdict& verdict : verdicts_) verdict.entry = 0;
       }
       lane_ = lane;
-      size_t first = footprint_.offsets[lane] >> shift_;
+      size_t first = footprint_.offset(lane) >> shift_;
       for (size_t granule = first; granule < first + count; ++granule) visit(granule);
     }
   }
@@ -143,7 +143,7 @@ class Check {
       for (int slot = 0; slot <= last; ++slot) {
         const Stamp* stamps = history_.stamps(strength, slot);
         if (!stamps) continue;
-        stamps += footprint_.offsets[0] >> shift_;
+        stamps += footprint_.offset(0) >> shift_;
         for (size_t left = footprint_.bytes >> shift_; left; --left, stamps += warp_size) {
           for (int index = 0; index < warp_size; ++index) any_recent |= stamps[index] >= settled_;
         }
@@ -153,7 +153,7 @@ class Check {
   }
 
   void stamp_all(Stamp* stamps) const {
-    stamps += footprint_.offsets[0] >> shift_;
+    stamps += footprint_.offset(0) >> shift_;
     uint32_t count = footprint_.bytes >> shift_;
     int lane_shift = __builtin_ctz(count);
     Stamp own = stamp_;
@@ -213,11 +213,11 @@ class Check {
     auto value_of = [&](int lane) { return values + (lane - first_of(footprint_.lanes)) * footprint_.bytes; };
     const char* held = footprint_.of(lane_).data;
     for (int lane = lane_; lane--;) {
-      if (!includes(footprint_.lanes, lane) || footprint_.offsets[lane] != footprint_.offsets[lane_]) continue;
+      if (!includes(footprint_.lanes, lane) || footprint_.offset(lane) != footprint_.offset(lane_)) continue;
       held = value_of(lane);
       break;
     }
-    size_t within = (granule << shift_) - footprint_.offsets[lane_];
+    size_t within = (granule << shift_) - footprint_.offset(lane_);
     return memcmp(held + within, value_of(lane_) + within, size_t(1) << shift_) == 0;
   }
 

@@ -78,15 +78,16 @@ struct Footprint {
     multiple = offsets[lane] | bytes;
   }
 
-  Span of(int lane) const { return {region, region->data + offsets[lane], bytes}; }
+  size_t offset(int lane) const { return is_contiguous ? offsets[0] + lane * bytes : offsets[lane]; }
+  Span of(int lane) const { return {region, region->data + offset(lane), bytes}; }
   Span whole() const { return {region, region->data + offsets[0], warp_size * bytes}; }  // if it is contiguous
 
   Region* region;
   Lanes lanes;
   size_t bytes;
   size_t multiple;             // any power of two that divides this divides `bytes` and each offset
-  bool is_contiguous = false;  // all 32 lanes, each just after the one before
-  WarpRegister offsets;
+  bool is_contiguous = false;  // all 32 lanes, each just after the one before. Then `offsets` may have only the first
+  size_t offsets[warp_size];
 };
 
 // Faulting in small pages takes longer than all else that is done with a large tensor.

@@ -51,11 +51,7 @@ void Warp::start() {
 
 void Warp::set(Register reg, Lanes lanes, const WarpRegister& values) {
   WarpRegister& held = registers_[reg];
-  if (lanes == all_lanes) {
-    held = values;
-    return;
-  }
-  for (int lane : each(lanes)) held[lane] = values[lane];
+  for_lanes(lanes, [&](int lane) { held[lane] = values[lane]; });
 }
 
 Lanes Warp::where(Register predicate, bool negated) const {
@@ -91,8 +87,9 @@ Pc Warp::lowest_pc(Lanes lanes) const {
 }
 
 void Warp::run_lowest(Lanes ready) {
-  next_ = lowest_pc(ready);
+  next_ = pcs_[first_of(ready)];
   group_ = at(ready, next_);
+  if (group_ != ready) group_ = at(ready, next_ = lowest_pc(ready));
   Pc next_lowest = lowest_pc(ready & ~group_);
 
   const Instruction* instructions = program.instructions.data();

@@ -33,9 +33,8 @@ class Warp {
   // `fill` writes all the lanes of the register that it is given, which may be one that it reads.
   template <class Fill>
   void compute(Register reg, Lanes lanes, Fill fill) {
-    WarpRegister spare;
-    fill(lanes == all_lanes ? registers_[reg] : spare);
-    if (lanes != all_lanes) set(reg, lanes, spare);
+    fill(lanes == all_lanes ? registers_[reg] : spare_);
+    if (lanes != all_lanes) set(reg, lanes, spare_);
   }
   Lanes where(Register predicate, bool negated = false) const;
 
@@ -100,6 +99,7 @@ class Warp {
   Lanes at(Lanes lanes, Pc where) const;
 
   std::unique_ptr<WarpRegister[]> registers_;
+  WarpRegister spare_ = {};
   Pc pcs_[warp_size];  // of lanes outside `group_`
   Lanes group_ = 0;    // those that are running
   Pc next_ = 0;

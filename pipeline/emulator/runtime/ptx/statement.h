@@ -32,9 +32,12 @@ struct Address {
 
   // 32-bit arithmetic wraps, and compilers rely on that.
   uint64_t in(const WarpRegister& bases, int lane) const { return low_bits(bases[lane] + offset, bits); }
-  void in_all(const WarpRegister& bases, WarpRegister& addresses) const {
+  // Gives `addresses`, or `bases` if they are the same.
+  const WarpRegister& in_all(const WarpRegister& bases, WarpRegister& addresses) const {
+    if (offset == 0 && bits == 64) return bases;
     uint64_t mask = low_bits(~0ull, bits);
     KP_FOR_ALL_LANES(lane) addresses[lane] = (bases[lane] + offset) & mask;
+    return addresses;
   }
 };
 

@@ -1,0 +1,2 @@
+def reference(x, gamma, beta):
+    return x * gamma + beta

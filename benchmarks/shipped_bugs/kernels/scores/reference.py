@@ -1,0 +1,2 @@
+def reference(q, k):
+    return q @ k.T

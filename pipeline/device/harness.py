@@ -128,7 +128,7 @@ class Launched(NamedTuple):
     kernel: str  # mangled
     blocks: int
     threads: int
-    shared_bytes: int  # dynamic ones
+    shared_bytes: int
     cluster: int
 
     @property

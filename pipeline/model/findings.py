@@ -23,6 +23,7 @@ class Severity(StrEnum):
 class Values(StrEnum):
     """The kinds of values that checks are derived with, by their names in `waive`."""
 
+    SCALARS = "scalars"
     NEGATIVE = "negative-values"
     LARGE = "large-values"
     TIES = "ties"

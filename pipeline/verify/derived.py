@@ -16,13 +16,14 @@ from pipeline.device.outcome import Declined, Failure, OutOfMemory, Thrown
 from pipeline.errors import CannotEmulate
 from pipeline.model.findings import Finding, Found
 from pipeline.model.op import Workload
-from pipeline.system.workers import ThisProcess, WorkerDied, WorkerTimeout
+from pipeline.system.workers import ThisProcess
 from pipeline.unity import kernel_names
-from pipeline.verify import layouts, smoke, values
+from pipeline.verify import layouts, values
 from pipeline.verify.builds import Entry
 from pipeline.verify.calls import Calls, Role
 from pipeline.verify.check import Seen, run_check
-from pipeline.verify.shrinking import Shrinker
+from pipeline.verify.limits import Limits
+from pipeline.verify.shrinking import CURES, Shrinker
 from pipeline.verify.smoke import Smoked
 from pipeline.verify.sweep import Sweep, kind_of
 from pipeline.verify.trial import Setting, Trial
@@ -38,10 +39,13 @@ _FOR_NEW_PATHS = 36_000_000  # for kernels and loops that only large sizes reach
 _MOST_ELEMENTS = 1 << 22
 _SHARE_FOR_VALUES = 1 / 50  # for the check that gets each kind of them
 _USUAL_COPIES = 4  # of its library, that a candidate which passes has the worker load
-_MOST_SMOKE_RUNS = 8  # for the kinds that are too large to check
-_CONTROL = 256  # times smaller than a huge call, so that no index can overflow
 
-_CURES = "Callers can bring this. Handle it, refuse it with KP_CHECK"
+_SETTING_CURES = {
+    Setting.GRAPH: "The same call is right outside a graph. A graph holds only the work on `stream`, and replays it"
+    " without running host code again",
+    Setting.SECOND_DEVICE: "The same call is right on the first. Attributes, variables, memory and streams that are set"
+    " up once must be set up for each device",
+}
 
 
 class Passed(NamedTuple):
@@ -99,9 +103,9 @@ class _DerivedChecks:
         self._calls = Calls(worker.op, worker.variant, role.serves)
         self._declared = [one.trial.workload for one in declared]
         self._budget = _BUDGET + _TIMES_DECLARED * sum(map(self._cost, declared))
-        # Launches that are skipped may leave host code believing that they have run.
-        self._unrun = self._entry.apart()
-        self._sweep = Sweep(self._calls, self._declared, self._role.candidate.params, self._record)
+        self._limits = Limits(worker, entry, self._calls, role, self._findings)
+        record = self._limits.record if is_emulated else lambda calls: [Smoked(())] * len(calls)
+        self._sweep = Sweep(self._calls, self._declared, role.candidate.params, record)
 
     def run(self) -> Derived:
         try:
@@ -111,7 +115,7 @@ class _DerivedChecks:
         launched = {launch.kernel for one in self._passed for launch in one.seen.launched}
         unlaunched: dict[str, str] = {}
         for call in self._sweep.first_of_each(lambda kind: kind.kernels):
-            for kernel in set(self._kernels(call)) - launched:
+            for kernel in set(self._sweep.kind(call).kernels) - launched:
                 unlaunched.setdefault(kernel, self._calls.as_check(call))
         return Derived(self._log, self._findings, launched, unlaunched, None)
 
@@ -121,17 +125,17 @@ class _DerivedChecks:
             self._check(self._at(modest))
         # Values go first, since small sizes meet some of them by chance, and the size would then be blamed.
         first_ways = self._one_for_each_way()
-        self._check_values(list(first_ways.values()))
+        self._check_values(list(first_ways.values()), always=1)
         self._check_sizes()
-        self._report_limits()
+        self._limits.report(self._sweep, self._declared)
         ways = self._one_for_each_way()
         new = [one for way, one in ways.items() if way not in first_ways]
         self._check_layouts(new)
         self._check_values(new)
-        typical = list(ways.values())
-        self._check_surroundings(typical)
+        self._check_surroundings(list(ways.values()))
         if self._is_emulated:
-            self._smoke_runs()
+            checked = {kind_of(Smoked(one.seen.launched)) for one in self._passed}
+            self._limits.smoke_runs(self._sweep, checked, self._log)
 
     def _check_sizes(self) -> None:
         new_paths, *groups = self._sweep.worth_checking()
@@ -143,11 +147,12 @@ class _DerivedChecks:
                     done.add(repr(call))
                     left -= self._check(self._at(call))
 
-    def _check_values(self, typical: Sequence[Passed]) -> None:
+    def _check_values(self, typical: Sequence[Passed], always: int = 0) -> None:
+        """The first `always` of them get all kinds, whatever that costs."""
         left = self._budget
         for number, one in enumerate(typical):
             for change in values.changes(self._op, self._worker.variant, one.trial.workload):
-                if not number or left >= self._cost(one):
+                if number < always or left >= self._cost(one):
                     left -= self._check(replace(one.trial, change=change))
 
     def _check_layouts(self, typical: Sequence[Passed]) -> None:
@@ -165,12 +170,12 @@ class _DerivedChecks:
         # A GPU's worker sees no other.
         settings = [Setting.GRAPH, Setting.SECOND_DEVICE] if self._is_emulated else [Setting.GRAPH]
         for one in typical:
-            for setting in settings:
+            needs_opt_in = any(launch.needs_opt_in for launch in one.seen.launched)
+            for setting in settings if needs_opt_in or self._cost(one) <= self._budget else ():
                 self._check(replace(one.trial, setting=setting))
         # What host code keeps from its first call, or from its last, may suit neither a larger one nor a smaller.
-        by_size = sorted(
-            (one.trial for one in self._ordinary()), key=lambda trial: layouts.elements(self._op, trial.workload)
-        )
+        affordable = [one.trial for one in self._ordinary() if self._cost(one) <= self._budget]
+        by_size = sorted(affordable, key=lambda trial: layouts.elements(self._op, trial.workload))
         declared = [self._at(call) for call in reversed(self._declared)]
         for order in ([by_size[0], *declared, by_size[-1]], [by_size[-1], by_size[0]]):
             entry = self._entry.apart()
@@ -230,22 +235,20 @@ class _DerivedChecks:
         """Raises, unless it has only failed loudly at a size that we chose, or under capture."""
         call = trial.workload
         is_loud = failure.status == "refused" or isinstance(failure, Thrown)
-        if trial.setting == Setting.GRAPH and is_loud:
+        if is_loud and trial.setting == Setting.GRAPH:
             self._findings.append(Finding(Found.UNCAPTURABLE, failure.cause))
+        elif is_loud and not self._role.is_default_for(call):
+            return  # the library gives the call to the default
+        elif is_loud and call not in self._declared and (alone := self._failure(self._at(call))):
+            # In the sweep, an earlier call may have raised a limit. Otherwise its report says more.
+            if not self._sweep.smoked(call).failure:
+                self._findings.append(Finding(Found.REFUSED_SIZE, f"{alone.cause}\n  {CURES} or `requires`"))
         elif trial.setting != Setting.PLAIN:
-            if self._role.is_default_for(call) or not is_loud:
-                raise failure.saying(f"{failure.cause}\n  {_SETTING_CURES[trial.setting]}")
+            raise failure.saying(f"{failure.cause}\n  {_SETTING_CURES[trial.setting]}")
         elif failure.kind == Found.TIMEOUT or trial.layout.is_derived:
             raise failure
-        elif is_loud and (not self._role.is_default_for(call) or self._is_refused_by_itself(call)):
-            if self._role.is_default_for(call) and not self._is_emulated:  # or else the sweep knows more
-                self._findings.append(Finding(Found.REFUSED_SIZE, f"{failure.cause}\n  {_CURES}, or use `requires`"))
         else:
             raise self._explained(trial, failure)
-
-    def _is_refused_by_itself(self, call: Workload) -> bool:
-        """And not for what earlier calls have left behind."""
-        return call not in self._declared and self._failure(self._at(call)) is not None
 
     def _failure(self, trial: Trial) -> Failure | None:
         """As the first call that the library gets."""
@@ -280,92 +283,11 @@ class _DerivedChecks:
             ways = "define compare() if several results are right, or " if kind in values.TIED else ""
             cures = [f'If callers never bring these values, {ways}put in op.toml: waive = {{ {kind} = "<reason>" }}']
         else:
-            cures = [f"To check this call, add to `checks`: {self._calls.as_check(least)}", _ruled_out(shrinker, least)]
-        names = [name.text for name in kernel_names.read(self._kernels(least))]
-        launches = (
-            [f"It launches {', '.join(map(kernel_names.shortened, names))}"]
-            if names and not failure.lacks_lines
-            else []
-        )
-        return failure.saying("\n  ".join([failure.cause, *launches, *cures]))
-
-    def _report_limits(self) -> None:
-        """The smallest call that the sweep has seen fail."""
-
-        def failure_at(call: Workload) -> Failure | None:
-            smoked = self._sweep.smoked(call)
-            is_excused = not (smoked and self._role.is_default_for(call)) or isinstance(smoked.failure, Declined)
-            return None if is_excused or not smoked else smoked.failure
-
-        first = next(filter(failure_at, self._sweep.by_size()), None)
-        if not first:
-            return
-        shrinker = Shrinker(self._calls, self._sweep, lambda call: bool(failure_at(call)), self._declared)
-        least = shrinker.shrunk(first)
-        failure = failure_at(least)
-        assert failure
-        cause = f"with {least}, {failure.cause}\n  {_ruled_out(shrinker, least)}"
-        if failure.kind == Found.ILLEGAL_ADDRESS:
-            raise failure.saying(cause)
-        self._findings.append(Finding(Found.REFUSED_SIZE, cause))
-
-    def _smoke_runs(self) -> None:
-        """Of the kinds that no check could afford, and at the largest sizes."""
-        checked = {kind_of(Smoked(one.seen.launched)) for one in self._passed}
-        firsts = self._sweep.first_of_each(lambda kind: kind)
-        too_large = [call for call in firsts if kind_of(self._sweep.smoked(call) or Smoked(())) not in checked]
-        usual = self._worker.unchecked(self._sweep.usual)
-        trials = [replace(usual, workload=call) for call in [*self._sweep.huge, *too_large[-_MOST_SMOKE_RUNS:]]]
-        trials += [replace(usual, layout=layout) for layout in layouts.far_apart(self._op, usual.workload)]
-        for number, trial in enumerate(trials):
-            # The first dimension is the one that a grid is likeliest to stride over, and that takes long to overflow.
-            smoked = self._smoked(trial, smoke.STEPS_IF_GROWN if self._op.large and not number else smoke.STEPS)
-            failure = smoked.failure
-            if failure and failure.status != "refused" and not self._is_due_to_zeros(trial, smoked):
-                self._log.append(trial)
-                more = ", or take `large` out" if self._op.large else ""
-                raise failure.saying(f"{trial.context}, {failure.cause}\n  {_CURES} or `requires`{more}")
-
-    def _is_due_to_zeros(self, trial: Trial, smoked: Smoked) -> bool:
-        """Or, in a later launch, to the blocks that were skipped. Then a smaller call fails too."""
-        calls, usual = self._calls, self._sweep.usual
-        controls = [usual]
-        for name in calls.dimensions(usual) if len(smoked.launched) > 1 else ():
-            if (size := calls.size(trial.workload, name)) > _CONTROL * calls.size(usual, name):
-                controls += self._sweep.near(trial.workload, name, [size // _CONTROL])[:1]
-        return any(self._smoked(self._worker.unchecked(call), smoke.STEPS).failure for call in controls)
-
-    def _smoked(self, trial: Trial, steps: int) -> Smoked:
-        try:
-            return self._worker.process.call(
-                smoke.smoke_run, trial, self._unrun, steps, timeout=self._op.tuning.timeout
-            )
-        except (WorkerDied, WorkerTimeout) as error:  # the zeros may have upset its host code
-            why = f"{trial.context}, it could not be run on zeros: {error}"
-            self._findings.append(Finding(Found.UNCHECKED_SIZE, why))
-            return Smoked(())
-
-    def _record(self, calls: Sequence[Workload]) -> list[Smoked]:
-        if not (calls and self._is_emulated):
-            return [Smoked(())] * len(calls)
-        trials = [self._worker.unchecked(call) for call in calls]
-        try:
-            return self._worker.process.call(smoke.record, trials, self._unrun, timeout=self._op.tuning.timeout)
-        except WorkerTimeout as error:
-            self._findings.append(
-                Finding(Found.UNCHECKED_SIZE, f"at sizes up to {calls[-1]}, host code hangs: {error}")
-            )
-            return []
-        except WorkerDied as error:
-            if len(calls) == 1:
-                return [Smoked((), Failure(Found.CRASH, f"in its host code, {error}"))]
-        half = len(calls) // 2
-        first = self._record(calls[:half])
-        has_died = len(first) < half or any(one.failure and one.failure.kind == Found.CRASH for one in first)
-        return first if has_died else first + self._record(calls[half:])
-
-    def _kernels(self, call: Workload) -> tuple[str, ...]:
-        return kind_of(self._sweep.smoked(call) or Smoked(())).kernels
+            cures = [f"To check this call, add to `checks`: {self._calls.as_check(least)}", shrinker.cure(least)]
+        if not failure.lacks_lines:  # or it names its kernel
+            names = kernel_names.read(self._sweep.kind(least).kernels)
+            cures[:0] = [f"It launches {kernel_names.shortened(name.text)}" for name in names]
+        return failure.saying("\n  ".join([failure.cause, *cures]))
 
     def _at(self, call: Workload) -> Trial:
         return replace(self._worker.checked(call), is_declared=call in self._declared)
@@ -387,18 +309,3 @@ class _DerivedChecks:
         nearest = min(self._passed, key=lambda one: sum(map(abs, gaps(one))))
         growth = math.exp(sum(gap for gap in gaps(nearest) if gap > 0))
         return _STEPS_PER_CHECK + nearest.seen.steps * growth + elements / _ELEMENTS_PER_STEP
-
-
-_SETTING_CURES = {
-    Setting.GRAPH: "The same call is right outside a graph. A graph holds only the work on `stream`, and replays it"
-    " without running host code again",
-    Setting.SECOND_DEVICE: "The same call is right on the first. Attributes, variables, memory and streams that are set"
-    " up once must be set up for each device",
-}
-
-
-def _ruled_out(shrinker: Shrinker, call: Workload) -> str:
-    condition = shrinker.condition(call)
-    return (
-        f'{_CURES}, or rule it out in op.toml: requires = ["{condition}"]' if condition else f"{_CURES} or `requires`"
-    )

@@ -30,7 +30,7 @@ _PAIRS_OF_NUDGES = 2
 _FEW_RESULTS = 16  # their size says too little about that of the terms they came from
 _STAND_INS = (-1e3, 0.0, 1e3)  # for elements that are not finite
 
-_ORDINARY = (None, Values.NEGATIVE)
+_ORDINARY = (None, Values.SCALARS, Values.NEGATIVE)
 _NOT_FINITE = (Values.INFINITY, Values.NAN)
 
 
@@ -197,17 +197,17 @@ class _Excuses:
         want, change = self._case.expected[name], self._trial.change
         if not change or self._kind not in (*_NOT_FINITE, Values.UNUSED_NAN):
             return np.zeros(want.shape, bool)
-        is_odd = ~np.isfinite(self._case.wide_arguments()[change.tensor])
+        is_odd = ~np.isfinite(self._case.wide_arguments()[change.argument])
         depends = np.zeros(want.shape, bool)
         for number in _STAND_INS:
             arguments = self._case.wide_arguments()
-            arguments[change.tensor][is_odd] = number
+            arguments[change.argument][is_odd] = number
             for answer in self._answers(arguments) or [{name: np.full(want.shape, math.nan)}]:
                 depends |= answer[name] != want
         if self._kind == Values.UNUSED_NAN:
             return depends
         in_own_item = np.ones(want.shape, bool)
-        if is_odd.ndim > 1 and want.ndim and self._sizes(change.tensor)[0] == self._sizes(name)[0]:
+        if is_odd.ndim > 1 and want.ndim and self._sizes(change.argument)[0] == self._sizes(name)[0]:
             in_own_item[~is_odd.reshape(len(is_odd), -1).any(axis=1)] = False
         return depends | in_own_item if self._kind == Values.NAN else ~depends & in_own_item
 

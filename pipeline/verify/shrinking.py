@@ -10,6 +10,8 @@ from pipeline.model.size_rules import Requirement, parse_requirement
 from pipeline.verify.calls import Calls
 from pipeline.verify.sweep import Sweep
 
+CURES = "Callers can bring this. Handle it, refuse it with KP_CHECK"
+
 _SMALL = (1, 2, 3, *(1 << exponent for exponent in range(2, 34)))
 _DIVISORS = [1 << exponent for exponent in range(1, 13)]
 _MOST_GUESSES = 24
@@ -34,7 +36,13 @@ class Shrinker:
             call = self._least(call, name)
         return call
 
-    def condition(self, call: Workload) -> str | None:
+    def cure(self, call: Workload) -> str:
+        condition = self._condition(call)
+        return (
+            f'{CURES}, or rule it out in op.toml: requires = ["{condition}"]' if condition else f"{CURES} or `requires`"
+        )
+
+    def _condition(self, call: Workload) -> str | None:
         """For `requires`. Each guess is tried on the calls nearest to `call` that it would still let in."""
         for _ in range(_MOST_GUESSES):
             guesses = filter(self._separates, map(parse_requirement, self._guesses(call)))

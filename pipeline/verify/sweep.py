@@ -26,8 +26,9 @@ _ROUND = (64, 128, 256)  # for every dimension at once, where kernels drop their
 _INSTANTIATED = (1, 2, 3, 4, 64)
 _MOST_EXPLORED = 64  # sets of kernels
 _MOST_CHECKED = (1 << 17) + 1  # in one dimension, unless a kind begins further on
+_LONGEST_PATH = 1 << 15  # whose last size is worth a check, however much work that is
 _FEWEST_AT_CAP = 4
-_MOST_EDGES = 12  # to find exactly, along one dimension
+_MOST_EDGES = 3  # to find between two sizes of the ladder
 # In elements, for an op without `large`. Its kernels may count in an int, and round that up to a tile.
 _LIMIT = LARGE - (1 << 16)
 _NEAR_LIMIT = LARGE * 7 // 8  # for a smoke run. A count of bytes that wraps round then lands well inside the tensor
@@ -61,6 +62,10 @@ def kind_of(smoked: Smoked) -> Kind:
     return Kind(type(smoked.failure).__name__, tuple(kernels), tuple(dict.fromkeys(shapes)))
 
 
+def _path(smoked: Smoked) -> set[tuple[str, bool]]:
+    return {(one.kernel, one.needs_opt_in) for one in smoked.launched}
+
+
 class Sweep:
     def __init__(self, calls: Calls, declared: Sequence[Workload], params: Params, record: Record) -> None:
         """`declared` are the checks that the candidate has passed."""
@@ -74,7 +79,7 @@ class Sweep:
         self._tiles = sorted({*numbers, *(a * b for a, b in combinations(numbers, 2)), *calls.constants()})
         self._small = self._shrunk(self.usual)
         self._edges: list[Workload] = []
-        self._past_caps: list[Workload] = []
+        self._path_ends: list[Workload] = []  # where a kernel, a grid or an attribute gives out
         self.huge: list[Workload] = []
 
     def run(self) -> None:
@@ -103,7 +108,7 @@ class Sweep:
         ]
         past_powers = [power + 1 for power in _POWERS]
         groups = [
-            [*self.first_of_each(lambda kind: kind.kernels), *self._past_caps],
+            [*self.first_of_each(lambda kind: kind.kernels), *self._path_ends],
             [*self._switched(), *self._lines(self._small, _LEAST), *self._lines(self.usual, _LEAST)],
             [*{kind: call for call, kind in reversed(launched)}.values(), *self._edges],
             self._lines(self._small, past_powers),
@@ -145,10 +150,10 @@ class Sweep:
         resized = (self._calls.resized(call, name, size) for size in sorted(chosen) if size >= 0)
         return list(filter(self._calls.accepts, resized))
 
-    def smoked(self, call: Workload) -> Smoked | None:
-        """None if it is not accepted, or its host code could not be run."""
+    def smoked(self, call: Workload) -> Smoked:
+        """It has no launches if the call is not accepted, or its host code could not be run."""
         self._look_at([call])
-        return self.recorded.get(repr(call), (call, None))[1]
+        return self.recorded.get(repr(call), (call, Smoked(())))[1]
 
     def _look_at(self, calls: Iterable[Workload]) -> None:
         new = list({repr(call): call for call in calls if repr(call) not in self.recorded}.values())
@@ -181,8 +186,7 @@ class Sweep:
         return call
 
     def is_launched(self, call: Workload) -> bool:
-        smoked = self.smoked(call)
-        return not (smoked and smoked.failure)
+        return not self.smoked(call).failure
 
     def _along(self, base: Workload, name: str, sizes: Sequence[int]) -> None:
         """Up to the largest size that is accepted, and then exactly at each change of kind."""
@@ -196,11 +200,14 @@ class Sweep:
             wanted = largest if calls.op.large else largest[:1]
             self.huge += [call for call in line if calls.size(call, name) in wanted and call not in self.huge]
         else:
-            self._past_caps += self._past_cap(line)
-        changes = {(self._kind(low), self._kind(high)): (low, high) for low, high in reversed(list(pairwise(line)))}
-        apart = [pair for (before, after), pair in reversed(changes.items()) if before != after]
-        for low, high in apart[:_MOST_EDGES] if base is self._small else apart[-1:]:
-            self._edges += self._edge(low, high, name)
+            self._path_ends += [*self._past_cap(line), *line[-1:]]
+        # A kind may come and go with every other size, so each change is followed only the first time.
+        followed: set[tuple[Kind, Kind]] = set()
+        for low, high in pairwise(line):
+            change = self.kind(low), self.kind(high)
+            if change[0] != change[1] and change not in followed:
+                followed.add(change)
+                self._edges += self._edges_between(low, high, name)
 
     def _past_cap(self, line: Sequence[Workload]) -> list[Workload]:
         """Where a grid has grown and then stops, each block must begin to take more than one turn."""
@@ -208,6 +215,16 @@ class Sweep:
         launched = [call for call in line if grids[repr(call)]]
         capped = [call for call in launched if grids[repr(call)] == grids[repr(launched[-1])]]
         return capped[1:3] if _FEWEST_AT_CAP <= len(capped) < len(launched) else []
+
+    def _edges_between(self, low: Workload, high: Workload, name: str) -> Iterator[Workload]:
+        """A narrow range of a third kind may lie there, such as where static and dynamic shared memory add up."""
+        for _ in range(_MOST_EDGES):
+            last, low = self._edge(low, high, name)
+            yield from (last, low)
+            if _path(self.smoked(last)) != _path(self.smoked(low)) and self._calls.size(last, name) <= _LONGEST_PATH:
+                self._path_ends += [last, low]
+            if self.kind(low) == self.kind(high):
+                return
 
     def _edge(self, low: Workload, high: Workload, name: str) -> tuple[Workload, Workload]:
         """The last call of one kind, and the first of another."""
@@ -219,9 +236,10 @@ class Sweep:
                 low, name, calls.size(low, name) + step * (steps - 1 if is_first_try else steps // 2)
             )
             is_first_try = False
-            if not self.smoked(middle):
+            self._look_at([middle])
+            if repr(middle) not in self.recorded:
                 break
-            low, high = (middle, high) if self._kind(middle) == self._kind(low) else (low, middle)
+            low, high = (middle, high) if self.kind(middle) == self.kind(low) else (low, middle)
         return low, high
 
     def _ladder(self) -> list[int]:
@@ -267,8 +285,8 @@ class Sweep:
             call = next(iter(self.near(call, name, [size])), call)
         return call
 
-    def _kind(self, call: Workload) -> Kind:
-        return kind_of(self.recorded[repr(call)][1])
+    def kind(self, call: Workload) -> Kind:
+        return kind_of(self.smoked(call))
 
     def _by_size(self) -> list[tuple[Workload, Smoked]]:
         return sorted(self.recorded.values(), key=lambda pair: self._elements(pair[0]))

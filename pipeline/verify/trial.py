@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from pipeline.errors import PipelineError, located
 from pipeline.model.argument import Kind
+from pipeline.model.findings import Values
 from pipeline.model.op import Op, Variant, Workload
 from pipeline.system import files, limits
 from pipeline.verify import inputs, numpy_dtypes
@@ -22,7 +23,7 @@ from pipeline.verify.layouts import DECLARED, Layout
 from pipeline.verify.mismatch import widened
 from pipeline.verify.numpy_dtypes import Array
 from pipeline.verify.reference import Reference
-from pipeline.verify.values import Change
+from pipeline.verify.values import BUSY, Change
 
 _GIB = 2**30
 _ALWAYS_AFFORDABLE = _GIB // 16  # bytes
@@ -72,7 +73,9 @@ def checked_case(
 
 
 def _changed_case(reference: Reference, op: Op, variant: Variant, workload: Workload, change: Change) -> Case:
-    name = change.tensor
+    name = change.argument
+    if change.kind == Values.SCALARS:
+        return _case_with_busy(reference, op, variant, workload, name)
     if name in inputs.arguments(reference, op, variant, workload, fills_in=False):
         raise PipelineError(f"inputs() has chosen {name}")
     ordinary = checked_case(reference, op, variant, workload)
@@ -80,14 +83,27 @@ def _changed_case(reference: Reference, op: Op, variant: Variant, workload: Work
     def is_unused(elements: slice) -> bool:
         wide = ordinary.wide_arguments()
         wide[name].flat[elements] = math.nan
-        found = answers(reference, op, workload, wide)
-        return all(np.array_equal(found[result], want, equal_nan=True) for result, want in ordinary.expected.items())
+        return _has_results_of(ordinary, answers(reference, op, workload, wide))
 
     changed = change.applied(ordinary.arguments[name], is_unused)
     if changed is None:
         raise PipelineError(f"the reference uses all of {name}")
     asked = Case(ordinary.arguments | {name: changed}, expected={})
     return Case(asked.arguments, answers(reference, op, workload, asked.wide_arguments()))
+
+
+def _case_with_busy(reference: Reference, op: Op, variant: Variant, workload: Workload, scalar: str) -> Case:
+    ordinary = checked_case(reference, op, variant, workload)
+    if ordinary.arguments[scalar] != workload.values[scalar]:
+        raise PipelineError(f"inputs() has chosen {scalar}")
+    busy = checked_case(reference, op, variant, Workload(workload.values | {scalar: BUSY}, workload.absent))
+    if _has_results_of(ordinary, busy.expected):  # as a reference does with the rate of a dropout
+        raise PipelineError(f"the reference ignores {scalar}")
+    return busy
+
+
+def _has_results_of(case: Case, results: Mapping[str, Array]) -> bool:
+    return all(np.array_equal(results[name], want, equal_nan=True) for name, want in case.expected.items())
 
 
 def quietly() -> AbstractContextManager[object]:

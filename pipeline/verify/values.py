@@ -1,4 +1,4 @@
-"""Values that callers bring and random numbers lack. One tensor at a time gets them."""
+"""Values that callers bring and random numbers lack. One argument at a time gets them."""
 
 import math
 from bisect import bisect_left
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from pipeline.model.argument import Kind
 from pipeline.model.findings import Values
 from pipeline.model.op import Op, Variant, Workload
 from pipeline.verify import layouts, numpy_dtypes, tolerance
@@ -28,6 +29,7 @@ IsUnused = Callable[[slice], bool]
 
 
 class Element(Enum):
+    SCALAR = auto()
     FLOAT = auto()
     BOOL = auto()
     BYTE = auto()  # wider integers may be indices, which only inputs() can choose
@@ -36,7 +38,7 @@ class Element(Enum):
 class Pattern(NamedTuple):
     kind: Values
     element: Element
-    # From the ordinary values. None for what only the reference can say.
+    # From the ordinary values. None for a scalar, and where only the reference can say.
     make: Callable[[Array, Dtype], Array] | None
 
 
@@ -80,8 +82,13 @@ def _any_bytes(tensor: Array, dtype: Dtype) -> Array:
     return np.asarray(np.random.default_rng(0).integers(limits.min, limits.max, tensor.shape, endpoint=True))
 
 
-# By what a message says of the tensor.
+# A float argument that is always one of these has a term switched off, or a factor that can be forgotten.
+_IDLE = (0, 1)
+BUSY = 0.25
+
+# By what a message says of the argument.
 PATTERNS = {
+    f"as {BUSY}": Pattern(Values.SCALARS, Element.SCALAR, None),
     "negative": Pattern(Values.NEGATIVE, Element.FLOAT, lambda tensor, _: -np.abs(tensor)),
     f"{_LARGE} times as large": Pattern(
         Values.LARGE, Element.FLOAT, lambda tensor, dtype: _scaled(tensor, dtype, _LARGE)
@@ -108,11 +115,11 @@ PATTERNS = {
 
 
 class Change(Struct, frozen=True):
-    tensor: str
+    argument: str
     pattern: str
 
     def __str__(self) -> str:
-        return f"{self.tensor} {self.pattern}"
+        return f"{self.argument} {self.pattern}"
 
     @property
     def kind(self) -> Values:
@@ -130,10 +137,17 @@ class Change(Struct, frozen=True):
 
 
 def changes(op: Op, variant: Variant, workload: Workload) -> Iterator[Change]:
-    """Every tensor gets one pattern before any gets the next."""
+    """Every argument gets one pattern before any gets the next."""
     arguments = [name for name in layouts.representative_tensors(op, workload) if not op.parameter(name).is_result]
+    checks = op.calling(op.checks, variant)
+    floats = [one.name for one in op.schema.arguments if one.kind == Kind.FLOAT and one.name in workload.values]
+    idle = [name for name in floats if all(check.values.get(name, 0) in _IDLE for check in checks)]
     for text, pattern in PATTERNS.items():
-        for name in arguments if pattern.kind not in op.waive else ():
+        if pattern.kind in op.waive:
+            continue
+        if pattern.element == Element.SCALAR:
+            yield from (Change(name, text) for name in idle)
+        for name in arguments:
             dtype = numpy_dtypes.named(op.dtype(name, variant))
             lacks_infinity = pattern.kind == Values.INFINITY and tolerance.is_float8(dtype)
             if _element(dtype) == pattern.element and not lacks_infinity:

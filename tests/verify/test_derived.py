@@ -116,6 +116,7 @@ def test_a_narrow_index_is_an_error_only_with_large(ship, bug, finding):
 
 GAPS = {
     "grid too tall": ["rows=65536 cols=1", 'requires = ["rows <= 65535"]', "[refused-size]"],
+    "opts in late": ["cols=12225 ", "dynamic shared memory", "[refused-size]"],
     "throws": ["too wide", 'requires = ["cols <= 100"]', "[refused-size]"],
     "default stream, waited for": ["cudaStreamSynchronize", "[uncapturable]"],
     "scratch from cudaMalloc": ["other than by cudaMallocAsync", "[uncapturable]"],
@@ -165,6 +166,14 @@ def test_each_kind_of_values_is_waived_by_itself(ship):
     )
     assert "[wrong-result]" in said(ship("scores", "last of ties", waive={"nan": "never", "zeros": "never"}))
     assert said(ship("scores", "last of ties", waive={"ties": "any will do", "zeros": "likewise"})) == ""
+
+
+def test_a_float_that_the_checks_leave_idle_is_tried_if_the_reference_heeds_it(project):
+    project.op(source=kernel_file("twice").replace("x, kp::Tensor<", "x, double shift, kp::Tensor<"))
+    project.edit("kernels/twice/op.toml", "Tensor x", "Tensor x, float shift=0")
+    project.edit("kernels/twice/reference.py", "(x)", "(x, shift)").doit("verify:twice")
+    error = project.edit("kernels/twice/reference.py", "2 * x", "2 * x + shift").fails("verify:twice").output
+    assert "and shift as 0.25" in error and 'waive = { scalars = "<reason>" }' in error
 
 
 def test_the_summary_names_kernels_that_never_ran_and_the_report_their_lines(project):

@@ -39,8 +39,9 @@ cudaError_t with_kernel(const void* host_function, Work work) try {
 void record_launch(const Program& program, const Shape& shape) {
   if (!options.tuning) return;
   if (findings.launched.size() < most_launches_recorded) {
+    size_t shared_bytes = program.static_shared_bytes + shape.dynamic_shared_bytes;
     findings.launched.push_back(format("%s %lu %lu %zu %lu", std::string(program.kernel->name).c_str(),
-                                       shape.grid.volume(), shape.block.volume(), shape.dynamic_shared_bytes,
+                                       shape.grid.volume(), shape.block.volume(), shared_bytes,
                                        shape.cluster.volume()));
   } else if (options.is_smoke_run) {
     fault(Error::unsupported, "so many launches");

@@ -40,6 +40,10 @@ __global__ void by_pairs(Job job) {
 __global__ void times_unit(float* out) { *out *= unit; }
 __global__ void spoil_unless_new(float* out, unsigned call) { *out += atomicExch(&calls_seen, call) == call; }
 __global__ void idle() {}
+__global__ void with_shared() {
+  __shared__ volatile float own[64];
+  own[threadIdx.x] = 0;
+}
 
 void Kernels::shift(kp::Tensor<const float> x, kp::Tensor<const float> bias, bool negate, const char* name,
                     kp::Tensor<float> out, cudaStream_t stream) {
@@ -74,6 +78,12 @@ void Kernels::shift(kp::Tensor<const float> x, kp::Tensor<const float> bias, boo
   if (bug == "throws" && cols > 100) throw std::runtime_error("too wide");
   if (bug == "aborts" && rows == 1) abort();
   if (bug == "grid too tall") idle<<<dim3(1, rows), 1, 0, stream>>>();
+  if (bug == "opts in late") {
+    const size_t shared = cols * sizeof(float);
+    KP_CHECK(shared <= 64 << 10);
+    if (shared >= 48 << 10) cudaFuncSetAttribute(with_shared, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);
+    with_shared<<<1, 1, shared, stream>>>();
+  }
   if (bug == "path for huge rows" && cols > 50'000'000) idle<<<1, 1, 0, stream>>>();
   if (bug == "grid capped") return ::shift<int64_t><<<min(blocks(job), 4096u), 128, 0, stream>>>(job);
   if (bug == "pairs" && cols % 512 == 0) return by_pairs<<<blocks(job), 128, 0, stream>>>(job);

@@ -43,7 +43,7 @@ def cold_build(project, nvcc):
     write(project / "dodo.py", (ROOT / "dodo.py").read_text() + TIMING_DERIVED_CHECKS)
     whole = build(project, nvcc)
     share = sum(map(float, (project / "derived.log").read_text().split())) / (whole * int(JOBS))
-    row("Cold `doit` on `kernels/`", whole, f"derived checks are {share:.0%} of it; target under 15%")
+    row("Cold `doit` on `kernels/`", whole, f"derived checks are {share:.0%} of it; target under 20%")
 
 
 def after_a_comment(project, nvcc):

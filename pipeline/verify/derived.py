@@ -95,13 +95,14 @@ class _DerivedChecks:
         self._worker = worker
         self._op = worker.op
         self._entry = entry
-        self._role = role
         self._is_emulated = is_emulated
         self._findings: list[Finding] = []
         self._passed = list(declared)
         self._log: list[Trial] = []
-        self._calls = Calls(worker.op, worker.variant, role.serves)
         self._declared = [one.trial.workload for one in declared]
+        # Calls are derived from a check that it serves, and a default's `when` may leave it none.
+        self._role = role = role if any(map(role.serves, self._declared)) else replace(role, may_win=True)
+        self._calls = Calls(worker.op, worker.variant, role.serves)
         self._budget = _BUDGET + _TIMES_DECLARED * sum(map(self._cost, declared))
         self._limits = Limits(worker, entry, self._calls, role, self._findings)
         record = self._limits.record if is_emulated else lambda calls: [Smoked(())] * len(calls)

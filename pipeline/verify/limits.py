@@ -76,7 +76,7 @@ class Limits:
         op = self._worker.op
         too_large = [call for call in sweep.first_of_each(lambda kind: kind) if sweep.kind(call) not in checked]
         usual = self._worker.unchecked(sweep.usual)
-        trials = [replace(usual, workload=call) for call in [*sweep.huge, *too_large[-_MOST_KINDS:]]]
+        trials = [replace(usual, workload=call) for call in [*sweep.huge(), *too_large[-_MOST_KINDS:]]]
         trials += [replace(usual, layout=layout) for layout in layouts.far_apart(op, usual.workload)]
         for number, trial in enumerate(trials):
             # The first dimension is the one that a grid is likeliest to stride over, and that takes long to overflow.

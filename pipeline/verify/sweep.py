@@ -19,12 +19,17 @@ _POWERS = [1 << exponent for exponent in range(2, 34)]
 _DENSE_UP_TO = 1024
 _STEPS = (1, *(1 << exponent for exponent in range(1, 11)))
 _VECTOR = 8  # elements. Just so many past a tile, a kernel's vector path has a ragged end
+_LADDER = [
+    *(size for power in _POWERS for size in (power, power + 1)),
+    *(size for power in _POWERS if power <= _DENSE_UP_TO for size in (power - 1, power + _VECTOR, power * 3 // 2)),
+]
 _WARP_SIZE = 32
 _MODEST = 40
 _MIXED = 24  # calls in which every dimension is chosen at random
 _ROUND = (64, 128, 256)  # for every dimension at once, where kernels drop their bounds checks
 _INSTANTIATED = (1, 2, 3, 4, 64)
 _MOST_EXPLORED = 64  # sets of kernels
+_MOST_GROWN = 3  # of those, to smoke-run
 _MOST_CHECKED = (1 << 17) + 1  # in one dimension, unless a kind begins further on
 _LONGEST_PATH = 1 << 15  # whose last size is worth a check, however much work that is
 _FEWEST_AT_CAP = 4
@@ -62,6 +67,10 @@ def kind_of(smoked: Smoked) -> Kind:
     return Kind(type(smoked.failure).__name__, tuple(kernels), tuple(dict.fromkeys(shapes)))
 
 
+def _around(sizes: Iterable[int]) -> list[int]:
+    return [near for size in sizes for near in (size - 1, size, size + 1, 2 * size + 1)]
+
+
 def _path(smoked: Smoked) -> set[tuple[str, bool]]:
     return {(one.kernel, one.needs_opt_in) for one in smoked.launched}
 
@@ -69,37 +78,47 @@ def _path(smoked: Smoked) -> set[tuple[str, bool]]:
 class Sweep:
     def __init__(self, calls: Calls, declared: Sequence[Workload], params: Params, record: Record) -> None:
         """`declared` are the checks that the candidate has passed."""
-        self.recorded: dict[str, tuple[Workload, Smoked]] = {}
+        self._recorded: dict[str, tuple[Workload, Smoked]] = {}
         self._calls = calls
         self._declared = declared
         self._record = record
-        self.usual = max(declared, key=self._worth)
+        self.usual = max(filter(calls.accepts, declared), key=self._worth, default=declared[0])
         self._steps = {name: self._step(name) for name in calls.dimensions(self.usual)}
         numbers = [value for value in params.values() if type(value) is int and 1 < value <= _POWERS[-1]]
         self._tiles = sorted({*numbers, *(a * b for a, b in combinations(numbers, 2)), *calls.constants()})
         self._small = self._shrunk(self.usual)
         self._edges: list[Workload] = []
         self._path_ends: list[Workload] = []  # where a kernel, a grid or an attribute gives out
-        self.huge: list[Workload] = []
+        self._cut_short: set[str] = set()  # the dimensions that host code takes too long to be swept over
 
     def run(self) -> None:
         calls = self._calls
         self._look_at(self._declared)
         for name in self._steps:
-            self._along(self._small, name, [*_LEAST, *self._ladder(), *self._around(self._tiles)])
+            line = self._along(self._small, name, [*_LEAST, *_LADDER, *_around(self._tiles)])
+            self._path_ends += [*self._past_cap(line), *line[-1:]]
             self._along(self.usual, name, [*_LEAST, *_POWERS[::3]])
-        timed = [call for call in calls.timed() if calls.accepts(call)]
+        timed = list(filter(calls.accepts, calls.timed()))
         self._look_at([*timed, *self._neighbours(timed)])
         self._look_at([*self._switched(), *self._mixed(), *self._neighbours(self._declared)])
         # Kernels are often instantiated for each switch, times some small sizes, times whether sizes are round.
         explored: list[Workload] = []
-        while new := [call for call in self.first_of_each(lambda kind: kind.kernels) if call not in explored]:
-            if len(explored) >= _MOST_EXPLORED:
-                break
+        while len(explored) < _MOST_EXPLORED and (new := [one for one in self._firsts() if one not in explored]):
             explored += new
             for call in new:
                 rounded = [self._all_at(call, size) for size in _ROUND]
                 self._look_at([*calls.switched(call), *self._lines(call, _INSTANTIATED), *rounded])
+
+    def huge(self) -> list[Workload]:
+        """For smoke runs: one dimension at a time is as large as it gets. With `large`, for other kernels too."""
+        calls = self._calls
+        others = [call for call in self._firsts() if self.kind(call).kernels != self.kind(self.usual).kernels]
+        found = []
+        for base in [self.usual, *others[: _MOST_GROWN * calls.op.large]]:
+            for name in [name for name in calls.dimensions(base) if name in self._steps.keys() - self._cut_short]:
+                for limit in layouts.HUGE if calls.op.large else [_NEAR_LIMIT]:
+                    found.append(calls.resized(base, name, calls.grown(base, name, self._steps[name], limit)))
+        return [call for number, call in enumerate(found) if call not in found[:number] and self.is_launched(call)]
 
     def worth_checking(self) -> list[list[Workload]]:
         """In groups, the most promising first."""
@@ -108,12 +127,12 @@ class Sweep:
         ]
         past_powers = [power + 1 for power in _POWERS]
         groups = [
-            [*self.first_of_each(lambda kind: kind.kernels), *self._path_ends],
+            [*self._firsts(), *self._path_ends],
             [*self._switched(), *self._lines(self._small, _LEAST), *self._lines(self.usual, _LEAST)],
             [*{kind: call for call, kind in reversed(launched)}.values(), *self._edges],
             self._lines(self._small, past_powers),
-            [*self._neighbours(self._declared), *self._mixed(), *self._lines(self._small, self._around(self._tiles))],
-            self._lines(self._small, self._ladder()),
+            [*self._neighbours(self._declared), *self._mixed(), *self._lines(self._small, _around(self._tiles))],
+            self._lines(self._small, _LADDER),
         ]
         return [sorted(filter(self.is_taken, group), key=self._elements) for group in groups]
 
@@ -153,16 +172,19 @@ class Sweep:
     def smoked(self, call: Workload) -> Smoked:
         """It has no launches if the call is not accepted, or its host code could not be run."""
         self._look_at([call])
-        return self.recorded.get(repr(call), (call, Smoked(())))[1]
+        return self._recorded.get(repr(call), (call, Smoked(())))[1]
+
+    def _firsts(self) -> list[Workload]:
+        return self.first_of_each(lambda kind: kind.kernels)
 
     def _look_at(self, calls: Iterable[Workload]) -> None:
-        new = list({repr(call): call for call in calls if repr(call) not in self.recorded}.values())
+        new = list({repr(call): call for call in calls if repr(call) not in self._recorded}.values())
         new = list(filter(self._calls.accepts, new))
-        self.recorded |= {repr(call): (call, smoked) for call, smoked in zip(new, self._record(new), strict=False)}
+        self._recorded |= {repr(call): (call, smoked) for call, smoked in zip(new, self._record(new), strict=False)}
 
     def is_taken(self, call: Workload) -> bool:
         """Neither op.toml nor a KP_CHECK is known to refuse it."""
-        _, smoked = self.recorded.get(repr(call), (call, None))
+        _, smoked = self._recorded.get(repr(call), (call, None))
         return self._calls.accepts(call) and not (smoked and isinstance(smoked.failure, Declined))
 
     def _step(self, name: str) -> int:
@@ -188,19 +210,18 @@ class Sweep:
     def is_launched(self, call: Workload) -> bool:
         return not self.smoked(call).failure
 
-    def _along(self, base: Workload, name: str, sizes: Sequence[int]) -> None:
+    def _along(self, base: Workload, name: str, sizes: Sequence[int]) -> list[Workload]:
         """Up to the largest size that is accepted, and then exactly at each change of kind."""
-        calls, step = self._calls, self._steps[name]
-        limits = [*layouts.HUGE] if calls.op.large else [_NEAR_LIMIT, _LIMIT]
-        largest = [calls.grown(base, name, step, limit) for limit in limits[-1 if base is self._small else 0 :]]
-        line = self.near(base, name, [*(size for size in sizes if size < largest[-1]), *largest])
-        self._look_at(line)
-        line = [call for call in line if repr(call) in self.recorded]
-        if base is not self._small:
-            wanted = largest if calls.op.large else largest[:1]
-            self.huge += [call for call in line if calls.size(call, name) in wanted and call not in self.huge]
-        else:
-            self._path_ends += [*self._past_cap(line), *line[-1:]]
+        calls = self._calls
+        limit = layouts.HUGE[-1] if calls.op.large else _LIMIT
+        near = self.near(
+            base, name, [*(size for size in sizes if size < limit), calls.grown(base, name, self._steps[name], limit)]
+        )
+        wanted = [call for call in near if (calls.largest_tensor(call) or 0) <= limit]
+        self._look_at(wanted)
+        line = [call for call in wanted if repr(call) in self._recorded]
+        if line != wanted:
+            self._cut_short.add(name)
         # A kind may come and go with every other size, so each change is followed only the first time.
         followed: set[tuple[Kind, Kind]] = set()
         for low, high in pairwise(line):
@@ -208,10 +229,11 @@ class Sweep:
             if change[0] != change[1] and change not in followed:
                 followed.add(change)
                 self._edges += self._edges_between(low, high, name)
+        return line
 
     def _past_cap(self, line: Sequence[Workload]) -> list[Workload]:
         """Where a grid has grown and then stops, each block must begin to take more than one turn."""
-        grids = {repr(call): [one.blocks for one in self.recorded[repr(call)][1].launched[:1]] for call in line}
+        grids = {repr(call): [one.blocks for one in self._recorded[repr(call)][1].launched[:1]] for call in line}
         launched = [call for call in line if grids[repr(call)]]
         capped = [call for call in launched if grids[repr(call)] == grids[repr(launched[-1])]]
         return capped[1:3] if _FEWEST_AT_CAP <= len(capped) < len(launched) else []
@@ -237,20 +259,10 @@ class Sweep:
             )
             is_first_try = False
             self._look_at([middle])
-            if repr(middle) not in self.recorded:
+            if repr(middle) not in self._recorded:
                 break
             low, high = (middle, high) if self.kind(middle) == self.kind(low) else (low, middle)
         return low, high
-
-    def _ladder(self) -> list[int]:
-        dense = [
-            size for power in _POWERS if power <= _DENSE_UP_TO for size in (power - 1, power + _VECTOR, power * 3 // 2)
-        ]
-        return [*dense, *(size for power in _POWERS for size in (power, power + 1))]
-
-    @staticmethod
-    def _around(sizes: Iterable[int]) -> list[int]:
-        return [near for size in sizes for near in (size - 1, size, size + 1, 2 * size + 1)]
 
     def _lines(self, base: Workload, sizes: Sequence[int]) -> list[Workload]:
         return [
@@ -276,7 +288,7 @@ class Sweep:
             call = rng.choice(switched)
             for name in self._steps:
                 most = max(_ROUND[1] + 1, self._calls.size(self.usual, name))
-                size = rng.choice([*_LEAST[:-1], *(size for size in self._ladder() if size <= most)])
+                size = rng.choice([*_LEAST[:-1], *(size for size in _LADDER if size <= most)])
                 call = next(iter(self.near(call, name, [size])), call)
             yield call
 
@@ -289,7 +301,7 @@ class Sweep:
         return kind_of(self.smoked(call))
 
     def _by_size(self) -> list[tuple[Workload, Smoked]]:
-        return sorted(self.recorded.values(), key=lambda pair: self._elements(pair[0]))
+        return sorted(self._recorded.values(), key=lambda pair: self._elements(pair[0]))
 
     def _elements(self, call: Workload) -> tuple[bool, int, int]:
         """An empty dimension tells least, so it comes last."""

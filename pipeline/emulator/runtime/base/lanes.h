@@ -56,7 +56,6 @@ struct WarpRegister {
 using Register = uint32_t;
 
 inline uint64_t low_bits(uint64_t value, int count) { return value << (64 - count) >> (64 - count); }
-inline int64_t sign_extended(uint64_t value, int count) { return int64_t(value << (64 - count)) >> (64 - count); }
 inline size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
 template <class To, class From>

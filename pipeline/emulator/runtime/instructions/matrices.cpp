@@ -66,11 +66,11 @@ double value_of_element(Type type, uint64_t bits) {
 }
 
 // Every value of a narrow floating type, or null for another type. Decoding is much of the cost of a small product.
-const float* table_for(Type type) {
+const double* table_for(Type type) {
   constexpr int most_bits = 16;
   if (!type.format || type.bits > most_bits) return nullptr;
-  static std::map<const Format*, std::vector<float>> tables;
-  std::vector<float>& table = tables[type.format];
+  static std::map<const Format*, std::vector<double>> tables;
+  std::vector<double>& table = tables[type.format];
   size_t count = size_t(1) << type.bits;
   for (size_t bits = table.size(); bits < count; ++bits) table.push_back(decode(*type.format, bits));
   return table.data();
@@ -78,12 +78,23 @@ const float* table_for(Type type) {
 
 // The eight values of a strip for one k.
 template <class BitsIn>
-void read_column(Type type, const float* table, BitsIn bits_in, double* column) {
+void read_column(Type type, const double* table, BitsIn bits_in, double* column) {
   if (table) {
 #pragma GCC unroll 8
     for (int row = 0; row < tile_rows; ++row) column[place_in_strip(row)] = table[bits_in(row)];
   } else {
     for (int row = 0; row < tile_rows; ++row) column[place_in_strip(row)] = value_of_element(type, bits_in(row));
+  }
+}
+
+// The commonest factor, with every place known to the compiler.
+void read_tile_of_halves(const WarpRegister& packed, const double* table, double* columns) {
+#pragma GCC unroll 32
+  for (int lane = 0; lane < warp_size; ++lane) {
+    double* place = columns + lane % lanes_per_row * 2 * tile_rows + place_in_strip(lane / lanes_per_row);
+    uint32_t pair = packed[lane];
+    place[0] = table[uint16_t(pair)];
+    place[tile_rows] = table[pair >> 16];
   }
 }
 
@@ -223,7 +234,7 @@ Packed expand_sparse(const Packed& kept, const WarpRegister& metadata, int selec
 void Factor::read(const Warp& warp, const std::vector<Register>& registers, Type type, int rows, int k) {
   k_ = k;
   values_.resize(rows * k);
-  const float* table = table_for(type);
+  const double* table = table_for(type);
   int per_register = std::max(32 / type.bits, 1);
   uint64_t mask = low_bits(~0ull, type.bits);
   auto next = registers.begin();
@@ -233,6 +244,10 @@ void Factor::read(const Warp& warp, const std::vector<Register>& registers, Type
     for (int first_row = 0; first_row < rows; first_row += tile_rows) {
       const WarpRegister& packed = warp[*next++];
       double* column = start_of(first_row) + first_column * tile_rows;
+      if (table && type.bits == 16) {
+        read_tile_of_halves(packed, table, column);
+        continue;
+      }
       for (int piece = 0; piece < lanes_per_row; ++piece) {
         for (int shift = 0; shift < per_register * type.bits; shift += type.bits, column += tile_rows) {
           auto bits_in = [&](int row) { return packed[row * lanes_per_row + piece] >> shift & mask; };
@@ -247,7 +262,7 @@ void Factor::read(const Packed& matrix) {
   k_ = matrix.columns;
   values_.resize(matrix.rows * k_);
   Type type = matrix.type;
-  const float* table = table_for(type);
+  const double* table = table_for(type);
   uint64_t mask = low_bits(~0ull, type.bits);
   for (int first_row = 0; first_row < matrix.rows; first_row += tile_rows) {
     double* column = start_of(first_row);

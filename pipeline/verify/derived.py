@@ -32,6 +32,7 @@ from pipeline.verify.trial_worker import TrialWorker
 # In the emulator's steps. A check is charged for its elements too, and for being made at all.
 _BUDGET = 400_000
 _TIMES_DECLARED = 2  # an op whose own checks are dear gets this many times their work besides
+_MOST_BESIDES = 2_000_000
 _STEPS_PER_CHECK = 2500
 _ELEMENTS_PER_STEP = 4
 _LARGEST_SHARE = 1 / 6  # of the budget, for one check
@@ -103,7 +104,7 @@ class _DerivedChecks:
         # Calls are derived from a check that it serves, and a default's `when` may leave it none.
         self._role = role = role if any(map(role.serves, self._declared)) else replace(role, may_win=True)
         self._calls = Calls(worker.op, worker.variant, role.serves)
-        self._budget = _BUDGET + _TIMES_DECLARED * sum(map(self._cost, declared))
+        self._budget = _BUDGET + min(_TIMES_DECLARED * sum(map(self._cost, declared)), _MOST_BESIDES)
         self._limits = Limits(worker, entry, self._calls, role, self._findings)
         record = self._limits.record if is_emulated else lambda calls: [Smoked(())] * len(calls)
         self._sweep = Sweep(self._calls, self._declared, role.candidate.params, record)
@@ -149,11 +150,11 @@ class _DerivedChecks:
                     left -= self._check(self._at(call))
 
     def _check_values(self, typical: Sequence[Passed], always: int = 0) -> None:
-        """The first `always` of them get all kinds, whatever that costs."""
+        """The first `always` of them get all kinds, if they can be afforded at all."""
         left = self._budget
         for number, one in enumerate(typical):
             for change in values.changes(self._op, self._worker.variant, one.trial.workload):
-                if number < always or left >= self._cost(one):
+                if self._cost(one) <= (self._budget if number < always else left):
                     left -= self._check(replace(one.trial, change=change))
 
     def _check_layouts(self, typical: Sequence[Passed]) -> None:
@@ -177,8 +178,8 @@ class _DerivedChecks:
         # What host code keeps from its first call, or from its last, may suit neither a larger one nor a smaller.
         affordable = [one.trial for one in self._ordinary() if self._cost(one) <= self._budget]
         by_size = sorted(affordable, key=lambda trial: layouts.elements(self._op, trial.workload))
-        declared = [self._at(call) for call in reversed(self._declared)]
-        for order in ([by_size[0], *declared, by_size[-1]], [by_size[-1], by_size[0]]):
+        declared = [trial for trial in reversed(affordable) if trial.is_declared]
+        for order in ([*by_size[:1], *declared, *by_size[-1:]], [*by_size[-1:], *by_size[:1]]):
             entry = self._entry.apart()
             for trial in order:
                 self._check(trial, entry)

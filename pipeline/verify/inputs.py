@@ -142,7 +142,7 @@ def arguments(
                     elif fills_in:
                         is_tiled = is_timed and math.prod(wanted) > _BLOCK
                         random = _random(chosen.rng, (_BLOCK,) if is_tiled else wanted, dtype)
-                        found[element] = _converted(random, dtype)
+                        found[element] = np.asarray(random, dtype).view(dtype)
             elif name in given:
                 found[name] = _scalars(given[name], argument)
                 if _decides_the_call(op, name) and found[name] != values.get(name):

@@ -97,12 +97,11 @@ class Scheduler {
           if (named.size() == most_waiters_named || std::count(named.begin(), named.end(), doing)) continue;
           named.push_back(doing);
           std::string of_block = block->rank ? " of block " + text_of(block->position) : "";
-          text += format("%s%s%s %s", text.empty() ? "" : "; ", warp->thread(lane).c_str(), of_block.c_str(),
-                         doing.c_str());
+          text += format("\n  %s%s %s", warp->thread(lane).c_str(), of_block.c_str(), doing.c_str());
         }
       }
     }
-    fault(Error::deadlock, "%s: deadlock: %s", cluster.blocks.front()->title().c_str(), text.c_str());
+    fault(Error::deadlock, "%s: deadlock:%s", cluster.blocks.front()->title().c_str(), text.c_str());
   }
 
   Launch& launch_;

@@ -51,7 +51,10 @@ class CandidateRun:
         self._duties = duties
         self._is_default = candidate in space.candidates_of(duties.defaults)
         self._may_decline = duties.ships and not self._is_default  # the library then gives the call to the default
-        self._role = Role(op, candidate, duties.rule, duties.defaults, may_win=duties.is_winner or duties.is_final)
+        # `tolerate` asks which candidates are wrong, and with no GPU there are no finalists to find that out from.
+        is_suspect = "wrong" in op.tuning.tolerate and not (device.has_clock or duties.ships)
+        may_win = duties.is_winner or duties.is_final or is_suspect
+        self._role = Role(op, candidate, duties.rule, duties.defaults, may_win)
         self._declared = self._allowed(op.checks)
         self._findings: dict[Found, Finding] = {}  # the first of each kind
         self._launched: set[str] = set()
@@ -88,7 +91,7 @@ class CandidateRun:
                 self._check_layouts(worker)
             if self._duties.ships and not self._device.has_clock:
                 self._smoke_runs(worker)
-            if declared and (self._duties.ships or self._duties.is_final):
+            if declared and (self._duties.ships or self._role.may_win):
                 self._check_derived(worker, declared)
             if self._duties.baselines and self._is_default:
                 self._check_at_full_size(worker)

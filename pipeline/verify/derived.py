@@ -239,7 +239,7 @@ class _DerivedChecks:
         is_loud = failure.status == "refused" or isinstance(failure, Thrown)
         if is_loud and trial.setting == Setting.GRAPH:
             self._findings.append(Finding(Found.UNCAPTURABLE, failure.cause))
-        elif is_loud and not self._role.is_default_for(call):
+        elif is_loud and call not in self._declared and not self._role.is_default_for(call):
             return  # the library gives the call to the default
         elif is_loud and call not in self._declared and (alone := self._failure(self._at(call))):
             # In the sweep, an earlier call may have raised a limit. Otherwise its report says more.

@@ -34,7 +34,16 @@ class ResultCache:
         # The op's space is left out, so that widening it keeps what has been measured.
         spec = replace(op, tuning=None, variants=None, excluded=None, axes=None, targets=None)
         plain = [files.digest(path) for path in recipe.plain_objects()]
-        facts = [spec, op.tuning.timeout, device.name, device.driver, target, plain, own_digest()]
+        facts = [
+            spec,
+            op.tuning.timeout,
+            "wrong" in op.tuning.tolerate,
+            device.name,
+            device.driver,
+            target,
+            plain,
+            own_digest(),
+        ]
         self._key = compiler.key("trial", recipe.flags(op.nvcc_flags), *facts)
 
     def recall(self, candidate: Candidate, final: bool, code: str = "") -> Remembered | None:

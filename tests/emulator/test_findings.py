@@ -9,7 +9,7 @@ ERRORS = {
     "copy_of_another_thread": "race: thread (32, 0, 0) reads 4 bytes at offset 0 of shared 'tile'",
     "bulk_load_not_waited_for": "which an asynchronous copy still owns",
     "source_of_store_overwritten": "missing wait: thread (0, 0, 0) writes 4 bytes at offset 4 of shared 'tile'",
-    "too_many_bytes_expected": "deadlock: thread (0, 0, 0) waits for the mbarrier at offset 0 of shared 'full' "
+    "too_many_bytes_expected": "deadlock:\n  thread (0, 0, 0) waits for the mbarrier at offset 0 of shared 'full' "
     "(phase 0 lacks 0 of 1 arrivals and 256 bytes)",
     "mbarrier_used_before_barrier": "race: thread (32, 0, 0) reads 8 bytes at offset 0 of shared 'full'",
     "operand_of_wgmma_overwritten": "which a wgmma still owns",
@@ -40,8 +40,8 @@ ERRORS = {
     "one_lane_past_the_barrier": "race: thread (31, 0, 0) reads 4 bytes at offset 0",
     "race_after_many_accesses": "at offset 2068 of scratch memory, which thread (5, 0, 0) of another block wrote",
     "misaligned_in_shared": "misaligned access: thread (0, 0, 0) reads 16 bytes at offset 4 of shared 'tile'",
-    "barrier_that_cannot_fill": "deadlock: thread (0, 0, 0) waits at a named barrier",
-    "flag_never_set": "deadlock: thread (0, 0, 0) spins on offset 0 of",
+    "barrier_that_cannot_fill": "deadlock:\n  thread (0, 0, 0) waits at a named barrier",
+    "flag_never_set": "deadlock:\n  thread (0, 0, 0) spins on offset 0 of",
     "two_barriers": "divergent barrier: thread (0, 0, 0) waits in __syncthreads",
     "failed_assertion": "the assertion 'T < 3' failed in thread (3, 0, 0)",
     "texture": "the emulator can't run the instruction 'tex.1d.v4.s32.s32'",

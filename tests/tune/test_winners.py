@@ -76,3 +76,10 @@ def test_the_winners_of_an_op_that_cannot_be_emulated_are_still_compiled(gpu):
     gpu.doit("tune")
     gpu.edit(SOURCE, "// MORE", 'static_assert(MODE != 2, "broken since");')
     assert "broken since" in gpu.fails("device=emulator").error("dispatch:bump")
+
+
+def test_a_finalist_that_is_wrong_at_a_size_nobody_listed_does_not_win(gpu):
+    skip_work(gpu, "MODE == 2 && x.numel() == 257")
+    assert "MODE=2 gave a wrong answer on Fake A100: with n=257" in gpu.fails("tune")
+    gpu.edit(OP, "[tune]", "[tune]\ntolerate = ['wrong']").doit("tune")
+    assert winners(gpu) == [(10, 1), (1000, 3)]

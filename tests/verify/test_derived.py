@@ -176,6 +176,13 @@ def test_a_float_that_the_checks_leave_idle_is_tried_if_the_reference_heeds_it(p
     assert "and shift as 0.25" in error and 'waive = { scalars = "<reason>" }' in error
 
 
+def test_tolerate_learns_which_candidates_are_wrong_at_other_sizes(project):
+    source = kernel_file("twice", "if (i < n && (MODE == 0 || i < 500)) out[i] = 2 * x[i];")
+    assert "2 passed" in project.op(source=source, tune="params = { MODE = [0, 1] }").doit("tune")
+    project.edit("kernels/twice/op.toml", "[tune]", "[tune]\ntolerate = ['wrong']").doit("tune")
+    assert [row["status"] for row in project.outcomes("twice")] == ["ok", "wrong"]
+
+
 def test_the_summary_names_kernels_that_never_ran_and_the_report_their_lines(project):
     above = "__global__ void forgotten(float* x) { *x = 1; }"
     body = "if (n == 12345)\n    out[0] = x[1];\n  if (i < n) out[i] = 2 * x[i];"

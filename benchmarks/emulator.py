@@ -17,14 +17,18 @@ import time
 from pipeline.verify.candidate_run import CandidateRun
 
 
-def timed_checks(*args, check=CandidateRun._check_derived):
-    start = time.perf_counter()
-    check(*args)
-    with open("derived.log", "a") as log:
-        print(time.perf_counter() - start, file=log)
+def timing(check):
+    def timed_checks(*args):
+        start = time.perf_counter()
+        check(*args)
+        with open("derived.log", "a") as log:
+            print(time.perf_counter() - start, file=log)
+
+    return timed_checks
 
 
-CandidateRun._check_derived = timed_checks
+CandidateRun._check_layouts = timing(CandidateRun._check_layouts)
+CandidateRun._check_derived = timing(CandidateRun._check_derived)
 """
 
 

@@ -18,6 +18,8 @@ from pipeline.project import layout
 from pipeline.runtime._frameworks import CPU, CUDA
 from pipeline.system import process
 
+COPY = ".copy-"  # follows a library's path, in that of a copy which is gone once it has been loaded
+
 _MESSAGE_BYTES = 2044  # as in kp_abi.h
 _NAME_BYTES = 256  # as in cudaDeviceProp
 _UUID_BYTES = 16
@@ -363,7 +365,7 @@ def _host_line(places: str) -> str:
     for library, offset in re.findall(_HOST_PLACE, places):
         if not Path(library).resolve().is_relative_to(layout.BUILD.resolve()):
             continue
-        for line in process.run(["addr2line", "--inlines", "--exe", library, offset]).splitlines():
+        for line in process.run(["addr2line", "--inlines", "--exe", library.partition(COPY)[0], offset]).splitlines():
             place = line.partition(" (discriminator")[0].removeprefix(f"{Path.cwd()}/").removeprefix("./")
             if re.fullmatch(r"[^/?].*:[1-9]\d*", place):
                 return f" at {place}"

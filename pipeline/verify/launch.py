@@ -2,8 +2,8 @@
 
 import ctypes
 import math
+import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -196,11 +196,13 @@ def memories(trial: Trial) -> dict[str, Array]:
 
 @cache
 def function_at(entry: Entry) -> Any:
-    path = entry.library
-    if entry.copy:
-        with tempfile.NamedTemporaryFile(dir=Path(path).parent, suffix=".so", delete=False) as copy:
-            path = shutil.copy(path, copy.name)
-    return ctypes.CDLL(path)[entry.symbol]
+    if not entry.copy:
+        return ctypes.CDLL(entry.library)[entry.symbol]
+    path = Path(shutil.copy(entry.library, f"{entry.library}{harness.COPY}{entry.copy}-{os.getpid()}"))
+    try:
+        return ctypes.CDLL(str(path))[entry.symbol]
+    finally:
+        path.unlink()
 
 
 def call(device: Harness, runner: Any, *arguments: object) -> None:

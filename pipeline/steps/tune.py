@@ -28,8 +28,9 @@ def tune_step(context: BuildContext, op: Op) -> Step:
         with withdrawal.on_rejection(context.library, op), context.scratch.folder() as folder:
             op_tuner = OpTuner(context.candidates(op), device.chosen(), context.pools, folder)
             op_tuner.run(staging / log)
+            notes = op_tuner.notes()  # which runs a candidate again, to find the lines of a hazard
         why_again = "some candidates ran out of memory" if op_tuner.lacked_memory() else ""
-        return Result(op_tuner.inputs(), op_tuner.notes(), why_again=why_again)
+        return Result(op_tuner.inputs(), notes, why_again=why_again)
 
     def key_inputs() -> KeyInputs:
         return context.compiling(op.nvcc_flags) | definition(op) | {"tune": is_on}

@@ -90,6 +90,7 @@ def test_the_readmes_example(project):
     assert follow("README.md", project) == (["failed"], [])
 
 
+@pytest.mark.slow
 def test_the_guide_to_a_tensor_core_product(project):
     require(importlib.util.find_spec("torch"), "PyTorch")
     project.edit("kernels/library.toml", '"demo"', '"mylib"\nversion = "0.1.0"')

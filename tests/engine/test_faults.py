@@ -87,6 +87,7 @@ def test_a_kill_at_any_moment_loses_only_unfinished_work(built, clean, spared, s
 
 
 @pytest.mark.parametrize(("seed", "share"), list(enumerate(DAMAGED_SHARES)))
+@pytest.mark.slow
 def test_damaged_files_are_made_again(built, clean, spared, seed, share):
     project, rng = built, random.Random(seed)
     project.doit()

@@ -20,6 +20,7 @@ def library(project):
     return project.op("again", "// cafe\n" + kernel_file("again"), file="k.cu.j2")
 
 
+@pytest.mark.slow
 def test_untidy_files_in_an_untidy_folder_build_the_same_library(project, tmp_path, shared_cache):
     library(project).doit("tune=off")
     untidy = library(Project(tmp_path / "mön projet, $5", shared_cache))

@@ -214,6 +214,7 @@ def test_two_checkouts_give_one_library_and_share_every_hit(tmp_path, emulator_c
     assert clean.contents() == first.contents()
 
 
+@pytest.mark.slow
 def test_relocatable_sources_and_ops_get_their_device_link(project):
     source = kernel_file("twice", "if (i < n) out[i] = doubled(x[i]);", above="__device__ float doubled(float);")
     project.op(source=source, dtypes=["float32", "float64"], top="tolerance = { rtol = 1e-6 }")

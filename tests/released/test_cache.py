@@ -60,6 +60,7 @@ def test_its_entries_are_evicted_by_their_last_use_like_any_other(old):
 
 
 @pytest.mark.nvcc
+@pytest.mark.slow
 def test_a_build_over_it_gives_the_library_of_a_build_without(old, tmp_path):
     clean = restore("built", Project(tmp_path / "clean"))
     shutil.rmtree(clean / "cache")

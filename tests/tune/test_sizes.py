@@ -104,6 +104,7 @@ def test_a_restriction_holds_for_each_element_of_a_list(project):
         assert tensors[0][0] == vector
 
 
+@pytest.mark.slow
 def test_on_a_gpu_each_workload_has_its_own_default_and_rivals(gpu):
     rules = "restrictions = ['MODE != 2 or n < 100', 'MODE != 0 or n < 100']\ndefault = [{ MODE = 0 }, { MODE = 1 }]"
     gpu.edit("kernels/bump/op.toml", "workloads", f"{rules}\nworkloads")

@@ -10,6 +10,7 @@ from tests.support.projects import eventually
 from tests.support.stand_in import FILE, log, winners
 
 
+@pytest.mark.slow
 def test_tuning_on_several_gpus(gpu):
     gpu.env["FAKE_GPUS"] = "AHA"
     gpu.library(archs="'8.0 9.0'").edit(
@@ -112,6 +113,7 @@ def test_after_a_change_a_gpu_retunes_and_without_one_the_winners_are_stale(gpu)
     assert "stale" not in gpu.doit("dispatch")
 
 
+@pytest.mark.slow
 def test_a_users_note_in_a_tuning_file_outlives_tuning_again(gpu):
     gpu.doit("tune")
     gpu.edit(FILE, '"version": 1,', '"version": 1,\n  "note": "measured at 250 W",')

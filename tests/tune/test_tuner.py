@@ -144,6 +144,7 @@ def test_an_op_that_cannot_be_emulated_is_compiled_and_shown_as_not_verified(pro
         project.package().twice(np.float32([1]))
 
 
+@pytest.mark.slow
 def test_with_no_gpu_the_same_candidates_are_tried_whatever_the_jobs_and_the_cache(project, tmp_path):
     body = f"for (volatile int spin = 0; spin < (A - 9) * (A - 9); spin = spin + 1); {DOUBLE}"
     tune = f"params = {{ A = {list(range(24))} }}\nbudget = 14"

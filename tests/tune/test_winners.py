@@ -14,6 +14,7 @@ def skip_work(project, when):
     project.edit(SOURCE, "add_one<<<x.numel(),", f"add_one<<<x.numel() - ({when}),")
 
 
+@pytest.mark.slow
 def test_a_candidate_that_differs_on_a_timed_workload_cannot_win(gpu):
     skip_work(gpu, "MODE == 2 && x.numel() > 100")
     error = gpu.fails().error("tune:bump")
@@ -38,6 +39,7 @@ def test_the_default_is_held_against_the_reference_there(gpu):
     assert "MODE=0 gave a wrong answer on Fake A100: with n=1000, x[999] is 0.0, but the reference gives 1.0" in error
 
 
+@pytest.mark.slow
 def test_other_rounding_is_no_difference(gpu):
     gpu.edit(SOURCE, "+= 1;", "+= 1 + MODE * 1e-6f;")
     gpu.doit()
@@ -62,6 +64,7 @@ def test_compare_judges_the_timed_results_too(gpu):
         pytest.param(REFERENCE, "x += 1", "x += 1 - 8e-6", id="reference"),
     ],
 )
+@pytest.mark.slow
 def test_a_winner_is_verified_again_on_the_gpu(gpu, path, old, new):
     gpu.edit(SOURCE, "+= 1;", "+= MODE == 2 ? 1 + 1.5e-5f : 1;")
     skip_work(gpu, "MODE == 2 && x.numel() == 77")

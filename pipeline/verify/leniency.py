@@ -21,14 +21,13 @@ from pipeline.model.sizes import Size
 from pipeline.verify import compare, mismatch, numpy_dtypes, placement, tolerance
 from pipeline.verify.numpy_dtypes import Array
 from pipeline.verify.trial import Trial, answers, quietly, reference_at
-from pipeline.verify.values import TIED
+from pipeline.verify.values import STAND_INS, TIED
 
 _MARGIN = 4  # times the tolerance, and times what a nudge changes
 _GROSS = 1e-3  # a smaller relative error is never blamed
 _LARGEST_NUDGE = DTYPES["bfloat16"].tolerance
 _PAIRS_OF_NUDGES = 2
 _FEW_RESULTS = 16  # their size says too little about that of the terms they came from
-_STAND_INS = (-1e3, 0.0, 1e3)  # for elements that are not finite
 
 _ORDINARY = (None, Values.SCALARS, Values.NEGATIVE)
 _NOT_FINITE = (Values.INFINITY, Values.NAN)
@@ -105,7 +104,7 @@ class _Excuses:
 
     def _excused_if_exact(self, name: str, got: Array, want: Array) -> Array:
         if self._kind in (*_ORDINARY, *TIED, Values.UNUSED_NAN) or not self._floats:
-            return np.asarray(self._moved(name) != 0)
+            return np.asarray((self._moved(name) != 0) | self._may_be_spoilt(name))
         if self._got[name].dtype.itemsize >= np.int32().itemsize:
             # Where float32 saturates there are ties that the reference doesn't see, so any valid choice will do.
             return ~self._invalid_indices(name, got, want)
@@ -199,7 +198,7 @@ class _Excuses:
             return np.zeros(want.shape, bool)
         is_odd = ~np.isfinite(self._case.wide_arguments()[change.argument])
         depends = np.zeros(want.shape, bool)
-        for number in _STAND_INS:
+        for number in STAND_INS:
             arguments = self._case.wide_arguments()
             arguments[change.argument][is_odd] = number
             for answer in self._answers(arguments) or [{name: np.full(want.shape, math.nan)}]:

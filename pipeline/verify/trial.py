@@ -23,7 +23,7 @@ from pipeline.verify.layouts import DECLARED, Layout
 from pipeline.verify.mismatch import widened
 from pipeline.verify.numpy_dtypes import Array
 from pipeline.verify.reference import Reference
-from pipeline.verify.values import BUSY, Change
+from pipeline.verify.values import BUSY, STAND_INS, Change
 
 _GIB = 2**30
 _ALWAYS_AFFORDABLE = _GIB // 16  # bytes
@@ -80,10 +80,14 @@ def _changed_case(reference: Reference, op: Op, variant: Variant, workload: Work
         raise PipelineError(f"inputs() has chosen {name}")
     ordinary = checked_case(reference, op, variant, workload)
 
-    def is_unused(elements: slice) -> bool:
+    def is_the_same_with(number: float, elements: slice) -> bool:
         wide = ordinary.wide_arguments()
-        wide[name].flat[elements] = math.nan
+        wide[name].flat[elements] = number
         return _has_results_of(ordinary, answers(reference, op, workload, wide))
+
+    def is_unused(elements: slice) -> bool:
+        """NaN alone can't tell, since a comparison or a cast may turn it into just what was there."""
+        return all(is_the_same_with(number, elements) for number in (math.nan, *STAND_INS))
 
     changed = change.applied(ordinary.arguments[name], is_unused)
     if changed is None:

@@ -22,6 +22,7 @@ _TIED_VALUES = 3
 _PROBES = 12  # for elements that the reference does not use
 _UNUSED_RUNS = 4
 
+STAND_INS = (-1e3, 0.0, 1e3)  # for an element, to learn which results depend on it
 TIED = (Values.TIES, Values.ZEROS)
 
 # Whether the results stay as they are, whatever these elements of the flattened tensor hold.

@@ -110,6 +110,12 @@ def test_unused_elements_are_found_up_to_the_last_used_one(first_trial):
     assert np.flatnonzero(~np.isnan(x)).tolist() == list(range(20, 61))
 
 
+def test_an_element_is_used_even_if_nan_gives_the_same_result(first_trial):
+    trial = first_trial(unary(more=AS_INT), "def reference(x): return np.where(x > 0, 1, 0)")
+    with pytest.raises(PipelineError, match="uses all of x"):
+        replace(trial, change=Change("x", "NaN where the reference does not use it")).case()
+
+
 def test_a_reference_that_squares_a_size_is_not_given_the_memory(first_trial):
     trial = at_size(first_trial(unary(), "def reference(x): return np.ones((len(x), len(x))) @ x"), 20_000)
     with pytest.raises(PipelineError, match="MemoryError"):

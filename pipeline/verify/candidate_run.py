@@ -14,8 +14,7 @@ from pipeline.model.findings import Finding, Found
 from pipeline.model.op import Candidate, Op, Workload
 from pipeline.model.size_rules import SizeRule
 from pipeline.model.space import Default
-from pipeline.system.workers import WorkerDied, WorkerTimeout
-from pipeline.verify import counts, derived, layouts, smoke, timing
+from pipeline.verify import counts, derived, layouts, limits, smoke, timing
 from pipeline.verify.baseline import Baseline
 from pipeline.verify.builds import Entry
 from pipeline.verify.calls import Role
@@ -128,11 +127,11 @@ class CandidateRun:
         seen = worker.call(run_check, check, self._entry)
         self._launched.update(launch.kernel for launch in seen.launched)
         for finding in seen.findings:
-            self._note(finding.kind, f"{check.context}, {finding.message}")
+            self._note(Finding(finding.kind, f"{check.context}, {finding.message}"))
         return seen
 
-    def _note(self, kind: Found, message: str) -> None:
-        self._findings.setdefault(kind, Finding(kind, message))
+    def _note(self, finding: Finding) -> None:
+        self._findings.setdefault(finding.kind, finding)
 
     def _check_declared(self, worker: TrialWorker) -> list[Passed]:
         passed = []
@@ -158,18 +157,14 @@ class CandidateRun:
         self._launched |= found.launched
         self._unlaunched = found.unlaunched
         for finding in found.findings:
-            self._note(finding.kind, finding.message)
+            self._note(finding)
 
     def _smoke_runs(self, worker: TrialWorker) -> None:
         apart = self._entry.apart()  # blocks that are skipped may leave it in any state
         for workload in self._allowed(self._op.tuning.workloads):
             check = worker.unchecked(workload)
             self.trials.append(check)
-            try:
-                smoked = worker.process.call(smoke.smoke_run, check, apart, timeout=self._op.tuning.timeout)
-            except (WorkerDied, WorkerTimeout) as error:  # the zeros may have upset its host code
-                self._note(Found.UNCHECKED_SIZE, f"{check.context}, it could not be run on zeros: {error}")
-                continue
+            smoked = limits.try_smoke_run(worker, check, apart, smoke.STEPS_IF_HUGE, self._note)
             failure = smoked.failure
             if not failure:
                 continue

@@ -1,6 +1,6 @@
 """What can be learnt of sizes that no check can afford: where launches are refused, and what smoke runs find."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -97,9 +97,15 @@ class Limits:
         return any(self._smoked(self._worker.unchecked(control), smoke.STEPS).failure for control in controls)
 
     def _smoked(self, trial: Trial, steps: int) -> Smoked:
-        try:
-            return self._worker.process.call(smoke.smoke_run, trial, self._entry, steps, timeout=self._timeout)
-        except (WorkerDied, WorkerTimeout) as error:  # the zeros may have upset its host code
-            why = f"{trial.context}, it could not be run on zeros: {error}"
-            self._findings.append(Finding(Found.UNCHECKED_SIZE, why))
-            return Smoked(())
+        return try_smoke_run(self._worker, trial, self._entry, steps, self._findings.append)
+
+
+def try_smoke_run(
+    worker: TrialWorker, trial: Trial, entry: Entry, steps: int, note: Callable[[Finding], None]
+) -> Smoked:
+    """A worker that dies or hangs is only a gap, since the zeros may have upset the host code."""
+    try:
+        return worker.process.call(smoke.smoke_run, trial, entry, steps, timeout=worker.op.tuning.timeout)
+    except (WorkerDied, WorkerTimeout) as error:
+        note(Finding(Found.UNCHECKED_SIZE, f"{trial.context}, it could not be run on zeros: {error}"))
+        return Smoked(())

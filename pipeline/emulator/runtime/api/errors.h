@@ -27,4 +27,13 @@ cudaError_t raise(const Fault& fault);
 cudaError_t sticky_error();
 void forget_errors();
 
+// Holds the lock, and raises any `Fault`.
+template <class Body>
+cudaError_t on_device(Body body) try {
+  DeviceLock lock = lock_device();
+  return body();
+} catch (const Fault& fault) {
+  return raise(fault);
+}
+
 }  // namespace kp::emulator

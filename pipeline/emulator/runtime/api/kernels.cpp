@@ -28,12 +28,11 @@ Shape shape_of(dim3 grid, dim3 block, size_t shared_bytes) {
 }
 
 template <class Work>
-cudaError_t with_kernel(const void* host_function, Work work) try {
-  DeviceLock lock = lock_device();
-  Function* kernel = find_kernel(host_function);
-  return kernel ? work(*kernel) : refuse(cudaErrorInvalidResourceHandle, "what is given as a kernel is none");
-} catch (const Fault& fault) {
-  return raise(fault);
+cudaError_t with_kernel(const void* host_function, Work work) {
+  return on_device([&] {
+    Function* kernel = find_kernel(host_function);
+    return kernel ? work(*kernel) : refuse(cudaErrorInvalidResourceHandle, "what is given as a kernel is none");
+  });
 }
 
 void record_launch(const Program& program, const Shape& shape) {

@@ -13,14 +13,6 @@ constexpr size_t host_bytes_per_step = 128;
 
 enum class Visibility { device_only, host_too };
 
-template <class Body>
-cudaError_t on_device(Body body) try {
-  DeviceLock lock = lock_device();
-  return body();
-} catch (const Fault& fault) {
-  return raise(fault);
-}
-
 cudaError_t allocate_for(void** address, size_t bytes, const char* name, Visibility visibility,
                          const cudaStream_t* stream = nullptr) {
   return on_device([&] {

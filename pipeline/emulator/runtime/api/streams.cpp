@@ -180,14 +180,6 @@ cudaError_t require_own(cudaStream_t stream) {
 
 bool is_capturing() { return state().capture && state().capture->broken_by.empty(); }
 
-template <class Body>
-cudaError_t with_streams(Body body) try {
-  DeviceLock lock = lock_device();
-  return body();
-} catch (const Fault& fault) {
-  return raise(fault);
-}
-
 }  // namespace
 
 struct CUevent_st {
@@ -312,19 +304,19 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return with_streams([&] { return wait_for(stream, "cudaStreamSynchronize"), sticky_error(); });
+  return on_device([&] { return wait_for(stream, "cudaStreamSynchronize"), sticky_error(); });
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  return with_streams([&] { return wait_for(stream, "cudaStreamQuery"), sticky_error(); });
+  return on_device([&] { return wait_for(stream, "cudaStreamQuery"), sticky_error(); });
 }
 
 cudaError_t cudaDeviceSynchronize() {
-  return with_streams([&] { return wait_for_device("cudaDeviceSynchronize"), sticky_error(); });
+  return on_device([&] { return wait_for_device("cudaDeviceSynchronize"), sticky_error(); });
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
-  return with_streams([&] { return enqueue(stream, {"a host function", [=](const Concurrent&) { function(data); }}); });
+  return on_device([&] { return enqueue(stream, {"a host function", [=](const Concurrent&) { function(data); }}); });
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) {
@@ -340,7 +332,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return with_streams([&] {
+  return on_device([&] {
     if (cudaError_t error = require_own(stream)) return error;
     if (cudaError_t error = require_device(event->device, "an event")) return error;
     timespec time;
@@ -351,7 +343,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
-  return with_streams([&] {
+  return on_device([&] {
     if (is_captured(stream) && !event->is_captured && event->milliseconds) {
       break_capture("it waits for an event from outside the graph");
     }
@@ -362,7 +354,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return with_streams([&] {
+  return on_device([&] {
     if (event->is_captured) break_capture("it waits for an event on the host");
     wait_until(event->after);
     return sticky_error();
@@ -377,14 +369,14 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
-  return with_streams([&] {
+  return on_device([&] {
     *status = is_captured(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
     return cudaSuccess;
   });
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
-  return with_streams([&] {
+  return on_device([&] {
     if (state().capture || !options.tuning) fault(Error::unsupported, "this capture of a graph");
     state().capture = {stream};
     stream_of(stream).is_captured = true;

@@ -11,6 +11,11 @@ SIGNALLED = 128  # a shell adds this to the number of the signal that killed a c
 _LONGEST_OUTPUT = 40_000
 _KILLED_IN_SHELL = SIGNALLED + signal.SIGKILL
 _PTXAS_REJECTED = 255
+# In the words of gcc, the front end, the optimiser and ptxas.
+_OUT_OF_MEMORY = (
+    *("virtual memory exhausted", ": out of memory allocating", "atastrophic error: out of memory"),
+    *("LLVM ERROR: out of memory", "instance of 'std::bad_alloc'", ": Memory allocation failure"),
+)
 _SIMILAR = 0.5  # how alike a word must be to a known one to be suggested
 _MOST_LISTED = 20
 
@@ -39,11 +44,18 @@ class CommandError(PipelineError):
 class CompileError(CommandError):
     """A compiler or a linker rejected its input."""
 
+    transcript: str | None = None  # all that nvcc would have printed by then, if we ran its stages and know
+
+    @property
+    def lacked_memory(self) -> bool:
+        is_killed = self.status in (-signal.SIGKILL, _KILLED_IN_SHELL)
+        return is_killed or any(words in self.output for words in _OUT_OF_MEMORY)
+
     @property
     def is_verdict(self) -> bool:
         """False if the compiler was killed or could not work, which says nothing about the code."""
         rejected = 0 < self.status < _KILLED_IN_SHELL or self.status == _PTXAS_REJECTED
-        return rejected and "No space left on device" not in self.output
+        return rejected and not self.lacked_memory and "No space left on device" not in self.output
 
 
 class Rejected(PipelineError):

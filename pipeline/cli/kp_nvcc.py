@@ -3,6 +3,7 @@
 A build calls this for every file, so it does what it can before it imports the cache.
 """
 
+import gc
 import os
 import sys
 
@@ -43,6 +44,7 @@ def main() -> int:
     if entered:
         _become([nvcc, *args])
 
+    gc.disable()  # one compile makes little garbage, and very many objects to search for it
     from pipeline.cli import launcher
 
     return launcher.launch(launcher.Launch(named, nvcc, args, key), user_cache)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pipeline.cli import program
 from pipeline.errors import CompileError, PipelineError
-from pipeline.nvcc import cmdline, depfile, environment, toolchain
+from pipeline.nvcc import build_env, cmdline, depfile, environment, toolchain
 from pipeline.nvcc.call import Call, folders, parse, relative
 from pipeline.nvcc.compiler import OBJECT_NAME, Compiler
 from pipeline.nvcc.plan import Reuse, Uncacheable
@@ -21,7 +21,8 @@ from pipeline.store.cache import Cache
 from pipeline.store.direct_hit import DirectHit
 from pipeline.store.folder import Folder
 from pipeline.store.inputs import is_settled
-from pipeline.system import events, files, jobs, limits, process
+from pipeline.system import events, files, jobs, jobserver, limits, process
+from pipeline.system.jobserver import Jobserver
 
 _USAGE = "usage: kp-nvcc NVCC ARGS...\n       kp-nvcc --cache-stats | --cache-clear"
 _USAGE_STATUS = 2
@@ -56,15 +57,29 @@ def launch(asked: Launch, user_cache: str) -> int:
         store = setup.open_store(settings.read_cache({}, user_cache))
         reuse = settings.read_reuse({})
         with _printing_warnings(), setup.in_use(store):
-            refusal = _try_cache(asked, store, reuse)
-            if refusal:
-                events.emit(events.Lookup("object", "uncacheable", refusal))
-        if refusal:
+            outcome = _try_cache(asked, store, reuse, lender)
+            if outcome.refusal:
+                events.emit(events.Lookup("object", "uncacheable", outcome.refusal))
+        if outcome.status is None:
             process.become([asked.nvcc, *asked.args])
-        return 0
+        return outcome.status
 
+    lender = jobserver.inherited()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if lender:
+        _give_back_when_killed(lender)
     return program.run(main, _ERROR_PREFIX)
+
+
+def _give_back_when_killed(lender: Jobserver) -> None:
+    def die(number: int, _frame: object) -> None:
+        lender.give_back()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, die)
 
 
 @contextmanager
@@ -82,25 +97,32 @@ def _printing_warnings() -> Iterator[None]:
         print(f"kp-nvcc: warning: {warning}", file=sys.stderr, flush=True)
 
 
-def _try_cache(asked: Launch, store: Folder, reuse: Reuse) -> str | None:
-    """None if the call is done, or else the reason why plain nvcc has to do it."""
+class _Outcome(NamedTuple):
+    status: int | None  # None if plain nvcc has to do the call
+    refusal: str = ""  # why nothing was cached
+
+
+def _try_cache(asked: Launch, store: Folder, reuse: Reuse, lender: Jobserver | None) -> _Outcome:
     try:
         call = parse(asked.args)
-        with jobs.Jobs(_threads(call.args)):
+        with jobs.Jobs(_threads(call.args, lender), jobserver=lender):
             _compile(asked, call, store, reuse)
     except Uncacheable as reason:
-        return str(reason)
-    except CompileError:
-        return "compile error"  # nvcc runs again, so that the messages and the status are its own
+        return _Outcome(None, str(reason))
+    except CompileError as error:
+        if not error.is_verdict or not error.transcript:
+            return _Outcome(None, "compile error")
+        sys.stderr.buffer.write(os.fsencode(error.transcript))
+        return _Outcome(error.status, "compile error")
     except (PipelineError, OSError):
-        return "failure outside nvcc"
-    return None
+        return _Outcome(None, "failure outside nvcc")
+    return _Outcome(0)
 
 
-def _threads(args: Sequence[str]) -> int:
-    """The build system already fills the cores, so stages overlap only as far as --threads asks."""
+def _threads(args: Sequence[str], lender: Jobserver | None) -> int:
+    """The build system already fills the cores, so we take no more than --threads asks, besides those that it lends."""
     asked = cmdline.values(args, *cmdline.THREADS)
-    if not asked or not asked[0].isdecimal():
+    if not asked or not asked[0].isdecimal() or (lender and cmdline.has(args, "-jobserver", "--jobserver")):
         return 1
     count = int(asked[0])
     return limits.usable_cores() if count == 0 else count
@@ -108,9 +130,12 @@ def _threads(args: Sequence[str]) -> int:
 
 def _compile(asked: Launch, call: Call, store: Folder, reuse: Reuse) -> None:
     base = _base_folder()
-    compiler = Compiler(asked.nvcc, Cache(store), files.Scratch(Path(tempfile.gettempdir())), base, reuse=reuse)
-    hit = _key_inputs(asked, call, base, compiler)
     args = relative(call.args, base) if base else call.args
+    scratch = files.Scratch(Path(tempfile.gettempdir()))
+    compiler = Compiler(
+        asked.nvcc, Cache(store), scratch, base, reuse=reuse, temporary=build_env.find(asked.nvcc, args)
+    )
+    hit = _key_inputs(asked, call, base, compiler)
     name = OBJECT_NAME if call.makes_object else call.output.name
     built = compiler.cached(args, name)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import cmdline, compile_log, depfile, toolchain
+from pipeline.nvcc import build_env, cmdline, compile_log, depfile, toolchain
 from pipeline.nvcc.compile_log import CompileLog, DeviceCode
 from pipeline.nvcc.includes import Includes
 from pipeline.nvcc.plan import Elsewhere, Inspect, Reuse, Uncacheable
@@ -55,8 +55,12 @@ class Compiler:
         measure: bool = False,
         elsewhere: Elsewhere | None = None,
         reuse: Reuse = Reuse.OFF,
+        temporary: str | None = None,
     ) -> None:
-        """`named` is the nvcc that the user asked for, if any. Paths below `base` are keyed relative to it."""
+        """`named` is the nvcc that the user asked for, if any. Paths below `base` are keyed relative to it.
+
+        `temporary` is the folder of an isolated build: see `build_env`.
+        """
         self.cache = cache
         self.scratch = scratch
         self.headers = Includes(cache.checker)
@@ -67,6 +71,9 @@ class Compiler:
         self._measure = measure
         self._elsewhere = elsewhere
         self._reuse = reuse
+        self._build_env = temporary
+        if temporary:
+            cache.add_root("build environment", temporary)
         if base:
             os.environ["PWD"] = os.getcwd()  # gcc records this name, and only the real one is made relative
         self._folder = os.path.relpath(".", base) if base else _names_of_working_folder()
@@ -92,7 +99,8 @@ class Compiler:
         """Everything but the input files that decides what a command gives."""
         identity = self.toolchain(args).id
         words = self.cache.portable("\0".join(args))
-        return files.key(what, identity, words, cmdline.hidden(args), self.environment, self._folder, more)
+        hidden = [self.cache.portable(word) for word in cmdline.hidden(args)]
+        return files.key(what, identity, words, hidden, self.environment, self._folder, more)
 
     def compile(self, args: Sequence[str], inspect: Inspect | None = None, source: str = "") -> Built:
         """Runs `nvcc ARGS`, which must compile one source to an object and name no output.
@@ -156,7 +164,7 @@ class Compiler:
             compiled = call.compile()
             entry = {
                 "data": compiled.data,
-                "printed": os.fsencode(self.cache.portable(compiled.printed)),
+                "printed": os.fsencode(self.cache.portable(self._local(compiled.printed))),
                 "trail": files.pack(compiled.log),
             }
             if self._measure:
@@ -165,29 +173,49 @@ class Compiler:
                 )
             if cmdline.has(args, *depfile.ALL, *depfile.NOT_SYSTEM):
                 listed = call.prerequisites(with_system=cmdline.has(args, *depfile.ALL))
-                entry["listed"] = os.fsencode(self.cache.portable("\n".join(listed)))
+                entry["listed"] = os.fsencode(self.cache.portable(self._local("\n".join(listed))))
         return Result(entry, compiled.inputs)
+
+    def _local(self, text: str) -> str:
+        """Messages and depfiles name the files that are really there."""
+        return text.replace(build_env.STAND_IN, self._build_env) if self._build_env else text
 
     @contextmanager
     def _staged(
         self, args: Sequence[str], name: str = OBJECT_NAME, inspect: Inspect | None = None, source: str = ""
     ) -> Iterator["StagedCall"]:
         # Imported here, so that a hit on the whole object doesn't pay for them.
+        from pipeline.nvcc import families
         from pipeline.nvcc.keys import Site
         from pipeline.nvcc.staged_call import StagedCall
 
         tools = self.toolchain(args)
         reuse = self._reuse if tools.has_fast_compile else Reuse.OFF
+        alike = families.BY_RELEASE.get(tools.version, ()) if reuse != Reuse.OFF else ()
         with self.scratch.folder() as keep:
             source = source or _source(args)
-            site = Site(tools.id, keep, self._base, self._folder, self.cache.roots, source, self._measure, reuse)
+            site = Site(
+                tools.id,
+                keep,
+                self._base,
+                self._folder,
+                self.cache.roots,
+                source,
+                self._measure,
+                reuse,
+                alike,
+                tools.has_gcc,
+                self._build_env,
+            )
             try:
                 yield StagedCall(self.nvcc, args, name, site, self.cache, self.headers, self._elsewhere, inspect)
             except CompileError as error:
                 if not error.is_verdict:
                     raise
                 # A stage's own command names temporary files, so show one that can be pasted.
-                raise CompileError([self.nvcc, *args, "-o", os.devnull], error.output, error.status) from None
+                whole = CompileError([self.nvcc, *args, "-o", os.devnull], self._local(error.output), error.status)
+                whole.transcript = error.transcript and self._local(error.transcript)
+                raise whole from None
 
     def _plain(self, args: Sequence[str]) -> Built:
         with self.scratch.folder() as keep:

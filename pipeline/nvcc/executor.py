@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +10,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import compile_log, keys
+from pipeline.nvcc import build_env, compile_log, host_split, keys, peaks
 from pipeline.nvcc.compile_log import Kernel
 from pipeline.nvcc.keys import Site
-from pipeline.nvcc.plan import CICC, CUDAFE, HOST, PREPROCESS, PTXAS, Elsewhere, Job, Plan, Stage
+from pipeline.nvcc.plan import (
+    ASSEMBLE,
+    CICC,
+    CUDAFE,
+    FATBINARY,
+    HOST,
+    PREPROCESS,
+    PTXAS,
+    Elsewhere,
+    Job,
+    Plan,
+    Stage,
+    named,
+)
 from pipeline.store.folder import Entry, Folder
 from pipeline.system import events, files, jobs, process
 from pipeline.system.substitution import Substitution
@@ -22,14 +34,10 @@ from pipeline.system.substitution import Substitution
 # Files that name other files. The rest are kept as they are.
 _TEXT = (".ii", ".c", ".cpp", ".gpu")
 
-# Assumed for a stage that has never run. Smaller peaks aren't worth an entry.
-USUAL = 256 << 20
-
-_FALL = 8  # a lower peak takes the figure one part in this many of the way down
-
 # Rough shares of a compile's time.
 _COSTS = {CICC: 5, CUDAFE: 3, HOST: 3, PTXAS: 2}
 _OTHER_COST = 1
+_LAST_OF_FRONT_END = ".cudafe1.c"  # cicc writes this file once, before it starts to optimise
 # The other stages read headers, or are too quick to be worth sending.
 _WORTH_SENDING = (CUDAFE, CICC, PTXAS)
 
@@ -42,6 +50,7 @@ class Outputs(Struct, frozen=True):
     kernels: list[Kernel] = []
     digest_without_lines: str = ""  # of a preprocessed file, unless its lines must not be ignored
     seconds: float = 0  # of the CPU's. 0 for a stage that ran elsewhere
+    front_end_seconds: float = 0  # the part of those before cicc's optimiser. It is not stored
 
     @staticmethod
     def read(stage: Stage, substitution: Substitution, printed: str) -> "Outputs":
@@ -74,28 +83,10 @@ class Outputs(Struct, frozen=True):
         return entry
 
 
-def expected_peak(store: Folder, source: str, kind: str) -> int:
-    entry = store.local.get(_key(source, kind))
-    return int(entry["bytes"]) if entry else USUAL
-
-
-def record_peak(store: Folder, source: str, kind: str, peak: int) -> None:
-    """An op's batches and architectures share one figure, so it rises at once and falls slowly."""
-    before = expected_peak(store, source, kind)
-    if max(peak, before) <= USUAL:
-        return
-    lowered = (peak + (_FALL - 1) * before) // _FALL
-    figure = max(peak, lowered)
-    store.local.put(_key(source, kind), {"bytes": str(figure).encode()})
-
-
-def _key(source: str, kind: str) -> str:
-    return files.key("peak", source, kind)
-
-
 class Printout(NamedTuple):
     printed: str
     seconds: float = 0  # of the CPU's, if it ran here
+    front_end_seconds: float = 0
 
 
 class Executor:
@@ -109,11 +100,14 @@ class Executor:
 
     def make(self, stage: Stage, options: Sequence[str] = ()) -> Outputs:
         """Runs the stage with some more `options`, and reads what it wrote."""
-        cmd = [*stage.cmd, *options, *self._debug_options(stage)]
+        cmd = [*stage.cmd, *options, *self._path_options(stage)]
         if stage.kind == PTXAS and self._site.measure:
             return self._measure(stage, cmd)
+        if stage.kind == ASSEMBLE:
+            with host_split.finding_data(stage) as more:
+                return self._collect(stage, self.run(stage, [*cmd, *more]).printed)
         ran = self.run(stage, cmd)
-        return replace(self._collect(stage, ran.printed), seconds=ran.seconds)
+        return replace(self._collect(stage, ran.printed), seconds=ran.seconds, front_end_seconds=ran.front_end_seconds)
 
     def run(self, stage: Stage, cmd: Sequence[str]) -> Printout:
         if self._elsewhere and stage.kind in _WORTH_SENDING and not keys.device_debug(self._plan):
@@ -122,15 +116,18 @@ class Executor:
                 return Printout(printed)
         return self.run_here(stage, cmd)
 
-    def _debug_options(self, stage: Stage) -> list[str]:
-        """Keeps the temporary folder and the base folder out of debug information."""
-        if not self._plan.records_positions:
+    def _path_options(self, stage: Stage) -> list[str]:
+        """Keeps the temporary folders and the base folder out of what the host compiler records."""
+        if stage.kind not in (PREPROCESS, HOST, ASSEMBLE):
             return []
+        site = self._site
         options = []
-        if stage.kind == HOST:
-            options.append(f"-fdebug-prefix-map={self._site.keep}=.")
-        if stage.kind in (HOST, PREPROCESS) and self._site.base:
-            options += [f"-fdebug-prefix-map={self._site.base}=.", "-fno-working-directory"]
+        if self._plan.records_positions and stage.kind != PREPROCESS:
+            options.append(f"-fdebug-prefix-map={site.keep}=.")
+        if self._plan.records_positions and site.base:
+            options += [f"-fdebug-prefix-map={site.base}=.", "-fno-working-directory"]
+        if site.build_env:
+            options.append(f"-ffile-prefix-map={site.build_env}={build_env.STAND_IN}")
         return options
 
     def _measure(self, stage: Stage, cmd: Sequence[str]) -> Outputs:
@@ -154,23 +151,36 @@ class Executor:
                 raise CompileError(stage.cmd, f"{printed}{stage.kind} did not write {path}", 0)
             if path.endswith(".ptx") and self._plan.records_positions and self._site.base:
                 files.write(Path(path), keys.detach(files.read_source(path), self._site.base))
+            if stage.kind == PREPROCESS and self._site.build_env:
+                Path(path).write_bytes(build_env.hidden(Path(path).read_bytes(), self._site.build_env))
+        if stage.kind == FATBINARY and self._plan.is_host_split:
+            host_split.remove_data(stage, keep_length=keys.host_records_positions(self._plan))
         return Outputs.read(stage, self._site.substitution(stage), printed)
 
     def run_here(self, stage: Stage, cmd: Sequence[str]) -> Printout:
-        """The stage need not be in the plan."""
+        """The stage need not be in the plan. If it lacks memory, it is tried again with fewer beside it."""
         source = self._site.source
-        seconds: list[float] = []
-        printed = process.run(
-            cmd,
-            env=self._plan.env | {"TMPDIR": str(self._site.keep.parent)},
-            error=CompileError,
-            urgency=self._urgencies.get(stage, max(self._urgencies.values())),
-            needs=expected_peak(self._store, source, stage.kind),
-            title=process.Title(stage.name, source),
-            on_peak=partial(record_peak, self._store, source, stage.kind),
-            on_seconds=seconds.append,
-        )
-        return Printout(printed, sum(seconds))
+        timings: list[process.Timing] = []
+        for claim in peaks.claims(self._store, source, stage):
+            try:
+                printed = process.run(
+                    cmd,
+                    env=self._plan.env | {"TMPDIR": str(self._site.keep.parent)},
+                    error=CompileError,
+                    urgency=self._urgencies.get(stage, max(self._urgencies.values())),
+                    claim=claim,
+                    on_end=timings.append,
+                    title=process.Title(stage.name, source),
+                )
+                return Printout(printed, timings[-1].seconds, _front_end_seconds(stage, timings[-1]))
+            except CompileError as error:
+                if not error.lacked_memory:
+                    raise
+                failure = error
+                events.emit(events.Lookup(stage.kind, "run", "out of memory"))
+            finally:
+                peaks.remember(self._store, source, stage.kind, claim.peak)
+        raise failure
 
     def _run_elsewhere(self, elsewhere: Elsewhere, stage: Stage, cmd: Sequence[str]) -> str | None:
         """None if the stage was left to this machine."""
@@ -187,6 +197,13 @@ class Executor:
         for path in stage.writes:
             Path(path).write_bytes(finished.written[path])
         return printed
+
+
+def _front_end_seconds(stage: Stage, timing: process.Timing) -> float:
+    """All of its time, if there is no telling."""
+    written = filter(os.path.exists, named(stage.writes, _LAST_OF_FRONT_END))
+    end = min(map(os.path.getmtime, written), default=timing.end)
+    return timing.seconds * (end - timing.start) / (timing.end - timing.start)
 
 
 def _urgencies(plan: Plan) -> dict[Stage, int]:

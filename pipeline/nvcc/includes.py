@@ -6,8 +6,9 @@ Leaving out the second kind is how other caches miss a new header that shadows a
 import os
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,20 +22,21 @@ from pipeline.store.states import CHANGING, FOLDER, PRESENT, mtime
 from pipeline.system import process
 from pipeline.system.files import ABSENT
 
+# Thousands of headers are searched, so each pattern starts with fixed text, to which `re` can skip.
 _HEADER = HEADER_NAME.encode()
-# These three match in comments and dead branches too, which costs only a needless look.
-_INCLUDE = rb"(?:include|INCLUDE)\w*[ \t(]*(?:" + _HEADER + rb")"
-_COMPUTED_INCLUDE = rb"(?m)^[ \t]*#[ \t]*include(?:_next)?[ \t]+\w"
-_DEFINITION = rb"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(.*)"
+_TEST_WORDS = (b"has_include", b"HAS_INCLUDE")
+# These match in comments and dead branches too, which costs only a needless look.
+_INCLUDES = [re.compile(word + rb"\w*[ \t(]*(?:" + _HEADER + rb")") for word in (b"include", b"INCLUDE")]
+_COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+\w")
+_DEFINITION = re.compile(rb"#[ \t]*define[ \t]+(\w+)[ \t]+(.*)")
 # The test itself, or a library's macro for it, with a macro as its argument.
-_COMPUTED_TEST = rb"(?:has_include|HAS_INCLUDE)\w*[ \t]*\([ \t]*(\w[^)\n]*)"
+_COMPUTED_TESTS = [re.compile(word + rb"\w*[ \t]*\([ \t]*(\w[^)\n]*)") for word in _TEST_WORDS]
 _WRAPPER = rb"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)\(([^)]*)\).*"
-_KNOWN_WRAPPERS = (b"has_include", b"HAS_INCLUDE")
 
-_ONCE = rb'ragma[ \t("]+once'  # also as _Pragma
+_ONCE = re.compile(rb'ragma[ \t("]+once')  # also as _Pragma
 
-_CLOCK_WORDS = rb"__(?:DATE|TIME|TIMESTAMP)__"
-READ_BY_ASSEMBLER = rb'\.(?i:incbin|include[\s\\"])'
+_CLOCK_WORDS = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
+READ_BY_ASSEMBLER = re.compile(rb'\.(?i:incbin|include[\s\\"])')
 _UNREPEATABLE = {_CLOCK_WORDS: CLOCK, READ_BY_ASSEMBLER: ASSEMBLERS_FILE}
 
 _FOLDER_OPTIONS = ("-I", "-isystem")  # nvcc's own. The compiler is asked what any other option does to its search
@@ -51,13 +53,14 @@ _ROOT = "/."  # "/" itself would give "//name"
 
 # The state of each path, as in a `Snapshot`.
 _States = dict[str, str]
+# Names by their first part, and so on down. None is where one ends.
+_Tree = dict[str | None, "_Tree"]
 
 
 class Mentions(Struct, frozen=True):
     names: frozenset[str]  # of headers
     quoted: frozenset[str]  # those of `names` that are looked for beside the file too
     has_computed_include: bool
-    has_pragma_once: bool
     tested: frozenset[bytes] = frozenset()  # what __has_include is asked of, where that is not a header's name
     unrepeatable: Inputs = frozenset()
 
@@ -66,13 +69,12 @@ class Mentions(Struct, frozen=True):
 def mentions_in(path: str, _digest: str) -> Mentions:
     """The digest is there for `cache`, so that a file is read again once it has changed."""
     text = Path(path).read_bytes()
-    found = re.findall(_INCLUDE, text)
+    found = [names for pattern in _INCLUDES for names in pattern.findall(text)]
     angled = frozenset(os.fsdecode(name) for name, _ in found if name)
     quoted = frozenset(os.fsdecode(name) for _, name in found if name)
-    has_computed_include = bool(re.search(_COMPUTED_INCLUDE, text))
-    plain = Mentions(angled | quoted, quoted, has_computed_include, bool(re.search(_ONCE, text)))
+    plain = Mentions(angled | quoted, quoted, bool(_COMPUTED_INCLUDE.search(text)))
     # Few files have any of the rest, so only those are worth ridding of their comments.
-    if not any(re.search(pattern, text) for pattern in (_COMPUTED_TEST, *_UNREPEATABLE)):
+    if not _computed_tests(text) and not unrepeatable(text):
         return plain
     code = os.fsencode(blank_comments(os.fsdecode(text))).replace(b"\\\n", b"")
     return replace(plain, tested=_tested(code), unrepeatable=unrepeatable(code))
@@ -85,7 +87,11 @@ def only_includes(path: str) -> bool:
 
 
 def unrepeatable(code: bytes) -> Inputs:
-    return frozenset(snapshot for pattern, snapshot in _UNREPEATABLE.items() if re.search(pattern, code))
+    return frozenset(snapshot for pattern, snapshot in _UNREPEATABLE.items() if pattern.search(code))
+
+
+def _computed_tests(text: bytes) -> list[bytes]:
+    return [argument for pattern in _COMPUTED_TESTS for argument in pattern.findall(text)]
 
 
 def _tested(code: bytes) -> frozenset[bytes]:
@@ -93,22 +99,27 @@ def _tested(code: bytes) -> frozenset[bytes]:
 
     def without_known(wrapper: re.Match[bytes]) -> bytes:
         line, name, parameters = wrapper[0], wrapper[1], wrapper[2]
-        if any(known in name for known in _KNOWN_WRAPPERS):
+        if any(known in name for known in _TEST_WORDS):
             return b""
-        passes_on = set(re.findall(_COMPUTED_TEST, line)) & set(re.findall(rb"\w+", parameters))
+        passes_on = set(_computed_tests(line)) & set(re.findall(rb"\w+", parameters))
         return b"has_include(any header)" if passes_on else line
 
-    arguments = re.findall(_COMPUTED_TEST, re.sub(_WRAPPER, without_known, code))
+    arguments = _computed_tests(re.sub(_WRAPPER, without_known, code))
     return frozenset(argument.strip() for argument in arguments)
 
 
-def definitions(paths: Iterable[str], cmd: Iterable[str]) -> dict[bytes, set[bytes]]:
+@cache
+def _definitions_in(path: str, _digest: str) -> list[tuple[bytes, bytes]]:
+    return _DEFINITION.findall(Path(path).read_bytes())
+
+
+def definitions(states: _States, cmd: Iterable[str]) -> dict[bytes, set[bytes]]:
     """Every text that each macro with no parameters is given, in whichever branch."""
-    pairs = [pair for path in paths for pair in re.findall(_DEFINITION, Path(path).read_bytes())]
+    pairs = [pair for path, state in states.items() for pair in _definitions_in(path, state)]
     pairs += re.findall(rb"(?m)^(?:-D)?(\w+)=(.*)", os.fsencode("\n".join(cmd)))
     found: dict[bytes, set[bytes]] = {}
     for name, text in pairs:
-        found.setdefault(name, set()).add(re.split(rb"\s+/[/*]", text)[0].strip())
+        found.setdefault(name, set()).add(text)
     return found
 
 
@@ -126,16 +137,23 @@ def headers_named(arguments: Iterable[bytes], macros: Mapping[bytes, set[bytes]]
                 return None  # between angle brackets, macros are expanded too
             names.add(os.fsdecode(name))
         elif re.fullmatch(rb"\w*", text):
-            todo |= macros.get(text, set()) - seen
+            todo |= {re.split(rb"\s+/[/*]", value)[0].strip() for value in macros.get(text, ())} - seen
             seen |= todo
         else:
             return None
     return names
 
 
-class _Search(Struct, frozen=True):
-    folders: tuple[str, ...]
-    names: frozenset[str]
+class _Read(Struct, frozen=True):
+    """Files that the preprocessor read."""
+
+    states: _States
+    scans: dict[str, Mentions]  # of those that have not changed meanwhile
+
+    @staticmethod
+    def of(paths: Iterable[str], watch: Watch) -> "_Read":
+        states = {path: watch.state(path) for path in paths}
+        return _Read(states, {path: mentions_in(path, state) for path, state in states.items() if state != CHANGING})
 
 
 class Includes:
@@ -144,102 +162,109 @@ class Includes:
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
         self._lock = threading.Lock()
-        self._searches: dict[_Search, _States] = {}
+        self._found: _States = {}
+        self._searches: dict[tuple[tuple[str, ...], frozenset[str]], _States] = {}
 
     def inputs(self, cmd: Sequence[str], read: Sequence[str], watch: Watch) -> Inputs:
         """`read` starts with the source. Its headers are kept apart from it, so that sources can share them."""
         folders = _search_path(cmd)
-        snapshots = set(unrepeatable(os.fsencode(" ".join(cmd))))
-        snapshots |= self._computed(cmd, read, folders, watch)
-        forced = _forced(cmd)
-        if forced:
-            snapshots.add(self.places(["."], forced, watch))
-        source = read[:1]
-        if source:
-            snapshots |= self._snapshots(source, folders, set(), watch)
-        own_headers = [path for path in read[1:] if not path.startswith("/")]
-        system_headers = [path for path in read[1:] if path.startswith("/")]
-        for headers in (own_headers, system_headers):
-            if headers:
-                snapshots |= self._snapshots(headers, folders, _names_below(folders, headers), watch)
-        return frozenset(snapshots | _copies(snapshots, watch))
+        own = [path for path in read[1:] if not path.startswith("/")]
+        system = [path for path in read[1:] if path.startswith("/")]
+        # One at a time, so that the next architecture finds the same files scanned.
+        with self._lock:
+            source, *headers = parts = [_Read.of(paths, watch) for paths in (read[:1], own, system)]
+            names = [_names_below(folders, part.states) for part in headers]
+            snapshots = set(unrepeatable(os.fsencode(" ".join(cmd))))
+            snapshots |= self._computed(cmd, parts, set().union(*names), folders, watch)
+            if forced := _forced(cmd):
+                snapshots.add(FileStates.of(self._look(["."], forced, watch)))
+            for part, below in zip([source, *headers], [set(), *names], strict=True):
+                snapshots |= self._snapshots(part, folders, below, watch) if part.states else set()
+            return frozenset(snapshots | _copies(snapshots, watch))
 
     def places(self, folders: Iterable[str], names: Iterable[str], watch: Watch) -> FileStates:
         """Which of `names` each folder has."""
-        return FileStates.of(self._look(_Search(tuple(sorted(folders)), frozenset(names)), watch))
+        with self._lock:
+            return FileStates.of(self._look(sorted(folders), names, watch))
 
-    def _computed(self, cmd: Sequence[str], read: Sequence[str], folders: tuple[str, ...], watch: Watch) -> Inputs:
+    def _computed(
+        self, cmd: Sequence[str], parts: Sequence[_Read], below: set[str], folders: tuple[str, ...], watch: Watch
+    ) -> Inputs:
         """The places that a header whose name comes from a macro was looked for, besides those of `_snapshots`."""
-        states = {path: watch.state(path) for path in read}
-        found = {path: mentions_in(path, state) for path, state in states.items() if state != CHANGING}
-        places: _States = {}
+        found = {path: scan for part in parts for path, scan in part.scans.items()}
         # Any header that was read may be the one that a macro named.
-        includers = tuple(sorted({_beside(path) for path in found if found[path].has_computed_include}))
-        if includers:
-            places |= self._look(_Search(includers, frozenset(_names_below(folders, read[1:]))), watch)
+        includers = sorted({_beside(path) for path in found if found[path].has_computed_include})
+        places = dict(self._look(includers, below, watch))
 
         testers = [path for path in found if found[path].tested]
         if testers:
             arguments = [argument for path in testers for argument in found[path].tested]
-            names = headers_named(arguments, definitions(found, cmd))
+            states = {path: part.states[path] for part in parts for path in part.scans}
+            names = headers_named(arguments, definitions(states, cmd))
             if names is None:
                 return frozenset({COMPUTED_HEADER})
-            places |= self._look(_Search((*folders, *map(_beside, testers)), frozenset(names)), watch)
+            places |= self._look([*folders, *map(_beside, testers)], names, watch)
         return frozenset({FileStates.of(places)} if places else ())
 
-    def _snapshots(
-        self, paths: Sequence[str], folders: tuple[str, ...], names: set[str], watch: Watch
-    ) -> set[FileStates]:
+    def _snapshots(self, read: _Read, folders: tuple[str, ...], names: set[str], watch: Watch) -> set[FileStates]:
         """Of some files that were read, and of the places where `names` and those that they mention are looked for."""
-        states = {path: watch.state(path) for path in paths}
-        scans = {path: mentions_in(path, state) for path, state in states.items() if state != CHANGING}
-        mentioned = names.union(*(scan.names for scan in scans.values()))
-        places = dict(self._look(_Search(folders, frozenset(mentioned)), watch))
-        snapshots = {FileStates.of(states)}
-        for path, scan in scans.items():
+        places = dict(self._look(folders, names.union(*(scan.names for scan in read.scans.values())), watch))
+        snapshots = {FileStates.of(read.states)}
+        for path, scan in read.scans.items():
             if scan.quoted:
-                places |= self._look(_Search((_beside(path),), scan.quoted), watch)
+                places |= self._look([_beside(path)], scan.quoted, watch)
             snapshots |= scan.unrepeatable
         snapshots.add(FileStates.of(places))
         return snapshots
 
-    def _look(self, search: _Search, watch: Watch) -> _States:
-        with self._lock:
-            if search not in self._searches:
-                self._searches[search] = self._look_afresh(search, watch)
-            return self._searches[search]
+    def _look(self, folders: Iterable[str], names: Iterable[str], watch: Watch) -> _States:
+        search = (tuple(folders), frozenset(names))
+        if search not in self._searches:
+            states: _States = {}
+            for folder in search[0]:
+                relative, absolute = _trees(search[1])
+                self._walk(folder, relative, states, watch)
+                self._walk(_ROOT, absolute, states, watch)
+            self._searches[search] = states
+        return self._searches[search]
 
-    def _look_afresh(self, search: _Search, watch: Watch) -> _States:
-        states = {}
-        for folder in search.folders:
-            for name in search.names:
-                missing = self._first_missing(folder, name)
-                path = _joined(folder, name)
-                if missing:
-                    states[missing] = ABSENT
-                elif os.path.isfile(path):
-                    states[path] = watch.state(path, PRESENT)
-                else:
-                    states[path] = FOLDER
-        return states
+    def _walk(self, folder: str, names: _Tree, states: _States, watch: Watch) -> None:
+        """It stops at a missing folder: if `bits` is absent, so is everything in it."""
+        for part, below in names.items():
+            if part is None:
+                states[folder] = self._state_of(folder, watch)
+            elif part in ("", ".", "..") or self._checker.has(folder, part):
+                self._walk(f"{folder}/{part}", below, states, watch)
+            else:
+                states[f"{folder}/{part}"] = ABSENT
 
-    def _first_missing(self, folder: str, name: str) -> str | None:
-        """None if the name is there. It stops at a missing folder: if `bits` is absent, so is everything in it."""
-        path = _ROOT if name.startswith("/") else folder
+    def _state_of(self, found: str, watch: Watch) -> str:
+        if found not in self._found:
+            self._found[found] = watch.state(found, PRESENT) if os.path.isfile(found) else FOLDER
+        return self._found[found]
+
+
+@lru_cache(maxsize=1)
+def _trees(names: frozenset[str]) -> tuple[_Tree, _Tree]:
+    """Of the relative names, and of the absolute ones."""
+    relative: _Tree = {}
+    absolute: _Tree = {}
+    for name in names:
+        node = absolute if name.startswith("/") else relative
         for part in name.split("/"):
-            if part not in ("", ".", "..") and not self._checker.has(path, part):
-                return f"{path}/{part}"
-            path = f"{path}/{part}"
-        return None
+            node = node.setdefault(part, {})
+        node[None] = {}
+    return relative, absolute
 
 
 def _copies(snapshots: Iterable[FileStates], watch: Watch) -> set[FileStates]:
     """gcc skips a header that has the text and the time of one with `#pragma once`, and doesn't list it as read."""
     paths = {path for snapshot in snapshots for path, state in snapshot.states.items() if state not in (ABSENT, FOLDER)}
     by_size: dict[int, dict[str, int]] = {}
-    for path in filter(os.path.isfile, paths):
-        status = os.stat(path)
-        by_size.setdefault(status.st_size, {})[path] = status.st_ino
+    for path in paths:
+        with suppress(OSError):  # such as "the clock"
+            status = os.stat(path)
+            by_size.setdefault(status.st_size, {})[path] = status.st_ino
     by_text: dict[str, dict[str, int]] = {}
     for inodes in by_size.values():
         if len(set(inodes.values())) > 1:
@@ -249,7 +274,7 @@ def _copies(snapshots: Iterable[FileStates], watch: Watch) -> set[FileStates]:
     found = set()
     for state, inodes in by_text.items():
         first = min(inodes)
-        if len(set(inodes.values())) > 1 and mentions_in(first, state).has_pragma_once:
+        if len(set(inodes.values())) > 1 and _ONCE.search(Path(first).read_bytes()):
             found.add(FileStates.of(dict.fromkeys(inodes, state)))
             # Thrust has dozens of the harmless kind, whose times differ from machine to machine.
             if not only_includes(first):
@@ -261,19 +286,12 @@ def _beside(path: str) -> str:
     return os.path.dirname(path) or "."
 
 
-def _joined(folder: str, name: str) -> str:
-    return f"{_ROOT}/{name}" if name.startswith("/") else f"{folder}/{name}"
-
-
-def _names_below(folders: Sequence[str], headers: Iterable[str]) -> set[str]:
+def _names_below(folders: Sequence[str], headers: Collection[str]) -> set[str]:
     """A name that comes from a macro shows only in the path where it was found."""
     # A depfile leaves out a leading "./".
     prefixes = [re.sub(r"^(\./+)+", "", f"{folder}/") for folder in folders]
-    return {path.removeprefix(prefix) for path in headers for prefix in prefixes if _is_below(path, prefix)}
-
-
-def _is_below(path: str, prefix: str) -> bool:
-    return path.startswith(prefix) if prefix else not os.path.isabs(path)
+    found = {path.removeprefix(prefix) for prefix in prefixes for path in headers if path.startswith(prefix)}
+    return {name for name in found if not name.startswith("/")}
 
 
 def system_folders(cmd: Sequence[str]) -> list[str]:

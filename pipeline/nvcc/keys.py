@@ -11,16 +11,17 @@ from pathlib import Path
 import xxhash
 from msgspec import Struct
 
-from pipeline.nvcc import environment
+from pipeline.nvcc import environment, host_split
+from pipeline.nvcc.families import Families
 from pipeline.nvcc.lexer import raw_strings
-from pipeline.nvcc.plan import CICC, CUDAFE, FATBINARY, HOST, PREPROCESS, PTXAS, Plan, Reuse, Stage, distinct
+from pipeline.nvcc.plan import ASSEMBLE, CICC, CUDAFE, FATBINARY, HOST, PREPROCESS, PTXAS, Plan, Reuse, Stage, distinct
 from pipeline.system import files
 from pipeline.system.substitution import Substitution
 
 _RECORDING_OPTIONS = ("-g", "--generate-line-info", "-fsanitize", "-flto", "-sanitize", "--sanitize")
-# Markers that only correct the line number, and the numbers of all other markers.
-_MARKERS = re.compile(rb'\n# \d+(?: "[^"\n]*"[ 34]*(?=\n))?')
-_ASKS_FOR_LINE = re.compile(rb"builtin_(?:LINE|source_location)")
+# Markers that only correct the line number, and the numbers and folders of all other markers.
+_MARKERS = re.compile(rb'\n# \d+(?: "[^"\n]*"[ 34]*(?=\n)| "[^"\n]*/| ")?')
+_ASKS_FOR_POSITION = re.compile(rb"builtin_(?:LINE|FILE|source_location)")
 _PTX_FILE = re.compile(r'^(?P<directive>\s*\.file\s+\d+\s+)"(?P<path>.*)".*$', re.M)
 _FIXED_TIME_AND_SIZE = "1, 1"  # where they are left out, ptxas looks them up
 
@@ -38,6 +39,7 @@ _READ_BY = {
     CICC: environment.FRONT_END + environment.OPTIMISER,
     PTXAS: environment.ASSEMBLER,
     HOST: environment.HOST,
+    ASSEMBLE: environment.HOST,
 }
 
 
@@ -47,6 +49,10 @@ def records_positions(stages: Iterable[Stage]) -> bool:
     return any(word.startswith(_RECORDING_OPTIONS) and word != "-g0" for word in words)
 
 
+def host_records_positions(plan: Plan) -> bool:
+    return records_positions(stage for stage in plan.stages if stage.kind == HOST)
+
+
 def device_debug(plan: Plan) -> bool:
     """Whether the working folder is recorded where `detach` can't reach it."""
     words = {word for stage in plan.stages if stage.kind == CICC for word in stage.cmd}
@@ -54,8 +60,8 @@ def device_debug(plan: Plan) -> bool:
 
 
 def digest_without_lines(preprocessed: bytes) -> str:
-    """The same for two texts that differ only by moved lines, or empty if the code asks for its line."""
-    if _ASKS_FOR_LINE.search(preprocessed):
+    """The same for two texts that differ only by moved lines or folders, or empty if the code asks for those."""
+    if _ASKS_FOR_POSITION.search(preprocessed):
         return ""
     lines = _MARKERS.sub(b"", preprocessed).split(b"\n")
     digest = xxhash.xxh3_128(b"\n".join(filter(None, lines)))
@@ -89,6 +95,9 @@ class Site(Struct, frozen=True):
     source: str  # what the stages' peak memory is remembered under
     measure: bool  # whether to ask ptxas for each kernel's resources, which a cubin then mentions
     reuse: Reuse = Reuse.OFF
+    families: Families = ()
+    has_gcc: bool = False
+    build_env: str | None = None
 
     def substitution(self, stage: Stage) -> Substitution:
         """Files are numbered, not named: their names change with the number of architectures."""
@@ -116,10 +125,12 @@ def key_inputs(
 ) -> KeyInputs:
     """`digests` are those of earlier stages' files. `recorded` has times and sizes that ptxas records, by path."""
     substitution = site.substitution(stage)
+    is_late = stage.kind in (HOST, ASSEMBLE) and not stage.reads_source
+    options = host_split.without_idle_folders(stage.cmd[1:]) if is_late else stage.cmd[1:]
     found: KeyInputs = {
         KIND: stage.kind,
         TOOLCHAIN: site.toolchain_id,
-        OPTION: [substitution.portable(word) for word in stage.cmd[1:]],
+        OPTION: [substitution.portable(word) for word in options],
     }
     if stage.reads_source:
         # The source and its headers are not in the key, but in the manifest that it leads to.
@@ -129,6 +140,8 @@ def key_inputs(
     found |= _variables(_READ_BY.get(stage.kind, ()))
     if stage.kind == PTXAS and site.measure:
         found["the report of kernels' resources"] = True
+    if stage.kind == FATBINARY and plan.is_host_split:
+        found["what its C file keeps of the data"] = "the length" if host_records_positions(plan) else "nothing"
     if plan.records_positions:
         found |= _positions(stage, plan, site)
     for path, time_and_size in recorded.items():

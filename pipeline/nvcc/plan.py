@@ -16,8 +16,9 @@ PTXAS = "ptxas"
 VERIFY = "ptxas verify"
 FATBINARY = "fatbinary"
 HOST = "host compile"
+ASSEMBLE = "assemble"  # see `host_split`
 DEVICE_CODE_HASH = "device hash"  # ours, and in no plan
-KINDS = (PREPROCESS, CUDAFE, CICC, PTXAS, VERIFY, FATBINARY, HOST)
+KINDS = (PREPROCESS, CUDAFE, CICC, PTXAS, VERIFY, FATBINARY, HOST, ASSEMBLE)
 
 # Is shown each stage's kind and output, and raises to stop the compile.
 Inspect = Callable[[str, bytes], None]
@@ -69,7 +70,7 @@ class Stage(Struct, frozen=True):
     @property
     def name(self) -> str:
         """Its kind and its architecture. It stays the same when another architecture is added."""
-        if self.kind == HOST:
+        if self.kind in (HOST, ASSEMBLE):
             return self.kind
         arch = re.search(r"(?:-arch[= ]|__CUDA_ARCH__=)(\w+)", " ".join(self.cmd))
         return f"{self.kind} {arch[1]}" if arch else self.kind
@@ -89,6 +90,10 @@ class Plan(Struct, frozen=True):
         """The stages that `stage` waits for."""
         return [other for other in self.stages if _waits_for(stage, other)]
 
+    @property
+    def is_host_split(self) -> bool:
+        return self.stages[-1].kind == ASSEMBLE
+
     def writer(self, path: str) -> Stage:
         return next(stage for stage in self.stages if path in stage.writes)
 
@@ -100,6 +105,10 @@ class Plan(Struct, frozen=True):
         """The stages' names, told apart: compute_90 and compute_90a are both preprocessed as 900."""
         names = distinct(stage.name for stage in self.stages)
         return dict(zip(self.stages, names, strict=True))
+
+
+def named(paths: Iterable[str], suffix: str) -> list[str]:
+    return [path for path in paths if path.endswith(suffix)]
 
 
 def distinct(names: Iterable[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Taking an earlier run's PTX when a file has changed and its device code has not.
 
 A hash of the device code tells. It costs what cicc's front end does, so none is made for a file that has not been
-compiled here before, or whose cicc was mostly that. Until one is wanted, the source of the last run is kept instead.
+compiled here before, or whose cicc was mostly that, or after an edit that seems to be to device code.
 """
 
 import os
@@ -13,9 +13,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import CompileError
+from pipeline.nvcc import edits
 from pipeline.nvcc.executor import Executor
 from pipeline.nvcc.lexer import LINE_MARKER, raw_strings
-from pipeline.nvcc.plan import DEVICE_CODE_HASH, Reuse, Stage
+from pipeline.nvcc.plan import DEVICE_CODE_HASH, Reuse, Stage, named
 from pipeline.store.folder import Entry, Folder
 from pipeline.system import events, files
 
@@ -23,6 +24,7 @@ _SOURCE = ".ii"
 _MODULE_ID = ".module_id"
 _PTX = ".ptx"
 _STUB = ".stub.c"
+_USED = ".gpu"
 
 _ANY_MODULE_ID = "_00000000_4_k_cu_00000000"
 _OPTIONS = ("--Ofast-compile=max", "-lto")
@@ -59,26 +61,26 @@ def can_reuse(stage: Stage) -> bool:
 
 def module_id_of(stage: Stage) -> bytes:
     """It names what has internal linkage. It changes with a file's first external function, or else with each run."""
-    (path,) = _named(stage.reads, _MODULE_ID)
+    (path,) = named(stage.reads, _MODULE_ID)
     return Path(path).read_bytes()
 
 
 def uses_module_id(stage: Stage) -> bool:
     """Whether the outputs that the stage has just written do."""
     first_part = module_id_of(stage)[: len("_00000000_")]  # every name that is made from it has this
-    paths = [*_named(stage.writes, _PTX), *_named(stage.writes, _STUB)]
+    paths = [*named(stage.writes, _PTX), *named(stage.writes, _STUB)]
     return any(first_part in Path(path).read_bytes() for path in paths)
 
 
 def source_of(stage: Stage) -> bytes:
-    (path,) = _named(stage.reads, _SOURCE)
+    (path,) = named(stage.reads, _SOURCE)
     return Path(path).read_bytes()
 
 
 def hash_device_code(stage: Stage, source: bytes, executor: Executor) -> DeviceCodeHash:
     """Of `source`, as the cicc `stage` would read it."""
-    (original,) = _named(stage.reads, _SOURCE)
-    (module_id,) = _named(stage.reads, _MODULE_ID)
+    (original,) = named(stage.reads, _SOURCE)
+    (module_id,) = named(stage.reads, _MODULE_ID)
     folder = Path(f"{original}.hashed")
     moved = {path: str(folder / os.path.basename(path)) for path in stage.files}
     cmd = [moved.get(word, word) for word in stage.cmd]
@@ -91,8 +93,8 @@ def hash_device_code(stage: Stage, source: bytes, executor: Executor) -> DeviceC
         if ran.printed:
             return DeviceCodeHash("", ran.seconds)
         # The stub is the other output that reaches the object. It names temporary files.
-        stubs = [Path(path).read_bytes().replace(os.fsencode(folder), b"") for path in _named(writes, _STUB)]
-        code = [files.digest(path) for path in _named(writes, _PTX)]
+        stubs = [Path(path).read_bytes().replace(os.fsencode(folder), b"") for path in named(writes, _STUB)]
+        code = [files.digest(path) for path in named(writes, _PTX)]
         return DeviceCodeHash(files.key(code, stubs, _unseen(source)), ran.seconds)
     except CompileError:
         return DeviceCodeHash("", 0)
@@ -125,18 +127,16 @@ def _unseen(source: bytes) -> list[object]:
     return [declarations, with_lines]
 
 
-def _named(paths: tuple[str, ...], suffix: str) -> list[str]:
-    return [path for path in paths if path.endswith(suffix)]
-
-
 class History(Struct, frozen=True):
     """Of the last time that the optimiser ran on a file. Seconds are the CPU's."""
 
     key: str  # of its outputs
     seconds: float
-    hash_seconds: float  # an estimate, until one has been made
+    hash_seconds: float  # its front end's, until a hash has been made
     module_id: bytes  # empty if its outputs would be the same with any
-    unhashed: bytes  # its source, if a device-code hash would pay and has not been made
+    source: bytes  # these two are empty if no device-code hash would pay
+    used: bytes  # see `edits`
+    is_hashed: bool
 
 
 class PtxReuse:
@@ -148,6 +148,7 @@ class PtxReuse:
         """`file_key` has all of the stage's key inputs but its input files. `text_key` has its source too."""
         self._stage = stage
         self._file_key = file_key
+        self._history_key = files.key("history of", file_key)
         self._memo_key = files.key("device-code hash of", text_key)
         self._when = when
         self._store = store
@@ -161,30 +162,33 @@ class PtxReuse:
         history = self._history
         if not history or not self._pays(history) or history.module_id not in (b"", self._module_id):
             return None
+        if self._when == Reuse.AUTO and edits.reaches_device(history.source, source_of(self._stage), history.used):
+            return None
         self._hash_key = self._key_of_new_hash()
         if not self._hash_key:
             return None
         found = self._follow(self._hash_key)
-        if found or not history.unhashed:
+        if found or history.is_hashed or not history.source:
             return found
-        old_key = self._hash(history.unhashed)
+        old_key = self._hash(history.source)
         if old_key:
             self._add_alias(old_key, history)
-        self._write_history(unhashed=b"")
+        assert self._history
+        self._write_history(replace(self._history, is_hashed=True))
         return self._follow(old_key) if old_key == self._hash_key else None
 
     def remember(self, key: str, seconds: float, front_end_seconds: float) -> None:
         """The optimiser has run, and its outputs are under `key`."""
-        is_known = self._history is not None
-        hash_seconds = self._history.hash_seconds if self._history else front_end_seconds
+        hash_seconds = self._history.hash_seconds if self._history and self._hash_key else front_end_seconds
         module_id = self._module_id if uses_module_id(self._stage) else b""
-        self._history = History(key, seconds, hash_seconds, module_id, unhashed=b"")
+        history = History(key, seconds, hash_seconds, module_id, b"", b"", is_hashed=bool(self._hash_key))
         if self._hash_key:
-            self._add_alias(self._hash_key, self._history)
-        if self._pays(self._history) and not self._hash_key:
-            self._write_history(unhashed=source_of(self._stage))
-        elif is_known:
-            self._write_history()
+            self._add_alias(self._hash_key, history)
+        if self._pays(history):
+            used = b"".join(Path(path).read_bytes() for path in named(self._stage.writes, _USED))
+            self._write_history(replace(history, source=source_of(self._stage), used=used))
+        elif self._history:
+            self._write_history(history)
 
     def _pays(self, history: History) -> bool:
         is_mostly_optimising = history.seconds >= max(_LEAST_RATIO * history.hash_seconds, _LEAST_SECONDS)
@@ -217,10 +221,9 @@ class PtxReuse:
         return self._store.get(alias["key"].decode()) if alias else None
 
     def _read_history(self) -> History | None:
-        entry = self._store.local.get(self._file_key)
+        entry = self._store.local.get(self._history_key)
         return files.unpack(entry["history"], History) if entry else None
 
-    def _write_history(self, **changes: bytes) -> None:
-        assert self._history
-        self._history = replace(self._history, **changes)
-        self._store.local.put(self._file_key, {"history": files.pack(self._history)})
+    def _write_history(self, history: History) -> None:
+        self._history = history
+        self._store.local.put(self._history_key, {"history": files.pack(history)})

@@ -6,19 +6,19 @@ same code on other lines. For cicc, a device-code hash may then lead to those of
 """
 
 import os
-import re
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import CompileError
-from pipeline.nvcc import depfile, includes, keys, ptx_reuse
+from pipeline.nvcc import depfile, families, host_split, includes, keys, ptx_reuse
 from pipeline.nvcc.compile_log import Kernel
 from pipeline.nvcc.executor import Executor, Outputs
 from pipeline.nvcc.includes import Includes
 from pipeline.nvcc.keys import KeyInputs, Site
-from pipeline.nvcc.plan import CICC, CUDAFE, HOST, PREPROCESS, PTXAS, VERIFY, Inspect, Plan, Reuse, Stage, Uncacheable
+from pipeline.nvcc.plan import CICC, HOST, PREPROCESS, PTXAS, VERIFY, Inspect, Plan, Reuse, Stage, Uncacheable, named
 from pipeline.nvcc.ptx_reuse import PtxReuse
 from pipeline.store.cache import Cache, Result
 from pipeline.store.folder import Entry
@@ -63,11 +63,14 @@ class StageCache:
         self._executor = executor
         self._inspect = inspect
         self._ignores_lines = not plan.records_positions
+        self._host_ignores_lines = not keys.host_records_positions(plan)
         self._digests: dict[str, str] = {}  # by path
         self._digests_without_lines: dict[str, str] = {}
         self._lines_moved = False
         self._host_spoke = False
-        self._front_end_seconds = 0.0  # cudafe++'s, which parses much what cicc does
+        self._vetted_texts: dict[str, str] = {}
+        self._generated: dict[str, bytes] = {}  # what the host compiler reads, by path
+        self._of_cicc: dict[Stage, Outputs] = {}
 
     @property
     def host_named_old_lines(self) -> bool:
@@ -76,24 +79,45 @@ class StageCache:
 
     def stop_ignoring_lines(self) -> None:
         """For a second pass, which replaces all that the first has found."""
-        self._ignores_lines = False
+        self._ignores_lines = self._host_ignores_lines = False
         self._lines_moved = False
 
     def request(self, stage: Stage) -> Request:
+        if stage.kind == HOST:
+            self._look_as_host(stage)
         times = self._recorded_times(stage)
         recorded = {path: f"{time} {_size(path)}" for path, time in times.items()}
         key_inputs = keys.key_inputs(stage, self._plan, self._site, self._digests, recorded)
         inputs = frozenset({FileStates.of(times)} if times else ())
         return Request(stage, key_inputs, self._alias_key(stage), inputs)
 
-    def obtain(self, request: Request) -> Done:
-        """Puts the stage's files in place, and counts the hit or the miss."""
+    def lower_twins(self, stage: Stage) -> list[Stage]:
+        return families.lower_twins(stage, self._plan, self._site.families)
+
+    def read_the_same(self, stage: Stage, twin: Stage) -> bool:
+        """Ask when the input files of both are in place."""
+        own, theirs = ([self._digests[path] for path in one.reads] for one in (stage, twin))
+        return own == theirs and not families.asks_for_architecture(stage)
+
+    def take_from(self, twin: Stage, request: Request) -> Done:
+        """As `obtain`, from a stage that has read the same and has ended."""
+        theirs = self._of_cicc[twin]
+        outputs = replace(theirs, contents=[families.retargeted(data, request.stage) for data in theirs.contents])
+        outputs.write(request.stage, self._site.substitution(request.stage))
+        events.emit(events.Lookup(CICC, "cached", "same input as another architecture"))
+        return self._accept(request, outputs)
+
+    def obtain(self, request: Request, on_files: Callable[[], object] = object) -> Done:
+        """Puts the stage's files in place, and counts the hit or the miss.
+
+        Finding out what a source's headers depend on takes a while, so `on_files` may be called before that.
+        """
         stage = request.stage
         try:
             if stage.kind == VERIFY:
                 return self._verify(request)
             if stage.reads_source:
-                return self._from_source(request)
+                return self._from_source(request, on_files)
             return self._from_files(request)
         except CompileError as error:
             self._hear(stage, error.output)
@@ -109,33 +133,42 @@ class StageCache:
     def _restored(self, request: Request, entry: Entry) -> Done:
         outputs = Outputs.from_entry(request.stage, entry)
         outputs.write(request.stage, self._site.substitution(request.stage))
-        return self._accept(request, outputs, request.inputs)
+        return self._accept(request, outputs)
 
     def _verify(self, request: Request) -> Done:
         events.emit(events.Lookup(VERIFY, "uncacheable", "no output"))
         printed = self._executor.run(request.stage, request.stage.cmd).printed
         return Done(request.key_inputs, printed, request.inputs, kernels=[])
 
-    def _from_source(self, request: Request) -> Done:
+    def _from_source(self, request: Request, on_files: Callable[[], object]) -> Done:
         stage = request.stage
-        found = self._cache.memoize(stage.kind, request.key, lambda: self._read_source(stage))
+        found = self._cache.memoize(stage.kind, request.key, lambda: self._read_source(stage, on_files))
         outputs = Outputs.from_entry(stage, found.entry)
         if found.was_hit:
             outputs.write(stage, self._site.substitution(stage))
-        return self._accept(request, outputs, found.inputs)
+            self._note(stage, outputs)
+        return self._done(request, outputs, found.inputs)
 
-    def _read_source(self, stage: Stage) -> Result:
+    def _read_source(self, stage: Stage, on_files: Callable[[], object]) -> Result:
         rules = Path(f"{stage.writes[0]}.d")
         watch = Watch()
         outputs = self._executor.make(stage, depfile.options(rules))
-        inputs = self._headers.inputs(stage.cmd, depfile.prerequisites(rules), watch)
+        read = depfile.prerequisites(rules)
         rules.unlink()
         if stage.kind == PREPROCESS:
-            text = outputs.contents[0]
-            if re.search(includes.READ_BY_ASSEMBLER, text):
+            outputs = replace(outputs, digest_without_lines=self._vetted(outputs.contents[0]))
+        self._note(stage, outputs)
+        on_files()
+        return Result(outputs.as_entry(), self._headers.inputs(stage.cmd, read, watch))
+
+    def _vetted(self, preprocessed: bytes) -> str:
+        """Its digest without lines. Several architectures often have the same text."""
+        digest = files.key(preprocessed)
+        if digest not in self._vetted_texts:
+            if includes.READ_BY_ASSEMBLER.search(preprocessed):
                 raise Uncacheable("hidden input")
-            outputs = replace(outputs, digest_without_lines=keys.digest_without_lines(text))
-        return Result(outputs.as_entry(), inputs)
+            self._vetted_texts[digest] = keys.digest_without_lines(preprocessed)
+        return self._vetted_texts[digest]
 
     def _from_files(self, request: Request) -> Done:
         stage = request.stage
@@ -154,8 +187,8 @@ class StageCache:
         if request.alias_key and not outputs.printed:
             self._store.put(request.alias_key, {"key": request.key.encode()})
         if reuser and not outputs.printed:
-            reuser.remember(request.key, outputs.seconds, self._front_end_seconds)
-        return self._accept(request, outputs, request.inputs)
+            reuser.remember(request.key, outputs.seconds, outputs.front_end_seconds)
+        return self._accept(request, outputs)
 
     def _reuser(self, request: Request) -> PtxReuse | None:
         """Where lines show, PTX can't outlive an edit."""
@@ -172,17 +205,25 @@ class StageCache:
         text_key = files.key(file_key, [self._digests_without_lines.get(path) for path in stage.reads])
         return PtxReuse(stage, file_key, text_key, self._site.reuse, self._store, self._executor)
 
-    def _accept(self, request: Request, outputs: Outputs, inputs: Inputs) -> Done:
-        """Notes what later stages' keys need."""
-        stage = request.stage
+    def _accept(self, request: Request, outputs: Outputs) -> Done:
+        self._note(request.stage, outputs)
+        return self._done(request, outputs, request.inputs)
+
+    def _note(self, stage: Stage, outputs: Outputs) -> None:
+        """What later stages need."""
         for path, data in zip(stage.writes, outputs.contents, strict=True):
             self._digests[path] = files.key(data)
+            if path.endswith((".cpp", ".c")):
+                self._generated[path] = data
             if outputs.digest_without_lines:
                 self._digests_without_lines[path] = outputs.digest_without_lines
             if self._inspect and stage.has_as_output(path):
                 self._inspect(stage.kind, data)
-        if stage.kind == CUDAFE:
-            self._front_end_seconds = outputs.seconds
+        if stage.kind == CICC and self._site.families:
+            self._of_cicc[stage] = outputs
+
+    def _done(self, request: Request, outputs: Outputs, inputs: Inputs) -> Done:
+        stage = request.stage
         printed = os.fsdecode(self._site.substitution(stage).local(outputs.printed))
         self._hear(stage, printed)
         return Done(request.key_inputs, printed, inputs, outputs.kernels)
@@ -191,8 +232,18 @@ class StageCache:
         if stage.kind == HOST and printed:
             self._host_spoke = True
 
+    def _look_as_host(self, stage: Stage) -> None:
+        """Takes new digests of the generated files, from the part of them that the host compiler doesn't skip."""
+        texts = {path: host_split.as_host_sees(self._generated[path]) for path in stage.reads}
+        self._digests |= {path: files.key(text) for path, text in texts.items()}
+        texts |= {path: host_split.laid_out_alike(texts[path]) for path in named(texts, ".stub.c")}
+        without_lines = {path: keys.digest_without_lines(text) for path, text in texts.items()}
+        if all(without_lines.values()):
+            self._digests_without_lines |= without_lines
+
     def _alias_key(self, stage: Stage) -> str | None:
-        if not self._ignores_lines or self._digests_without_lines.keys().isdisjoint(stage.reads):
+        ignores_lines = self._host_ignores_lines if stage.kind == HOST else self._ignores_lines
+        if not ignores_lines or self._digests_without_lines.keys().isdisjoint(stage.reads):
             return None
         digests = self._digests | self._digests_without_lines
         return keys.alias_key(keys.key_inputs(stage, self._plan, self._site, digests))

@@ -2,12 +2,14 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
 
 from pipeline.errors import CompileError, Stopped
-from pipeline.nvcc import depfile, dryrun
+from pipeline.nvcc import depfile, dryrun, host_split
 from pipeline.nvcc.compile_log import CompileLog
 from pipeline.nvcc.executor import Executor
 from pipeline.nvcc.includes import Includes
@@ -44,10 +46,16 @@ class _Schedule:
         self._plan = plan
         self._stages = stages
         self._ended = {stage: threading.Event() for stage in plan.stages}
-        self._succeeded: set[Stage] = set()
+        self._have_files: set[Stage] = set()
+        self._done: dict[Stage, Done] = {}
+        self._failed: dict[Stage, CompileError] = {}
 
     def run(self, wanted: Sequence[Stage]) -> Ran:
-        results = jobs.parallel(self._start_when_ready, wanted, threads=len(wanted))
+        try:
+            results = jobs.parallel(self._start_when_ready, wanted, threads=len(wanted))
+        except CompileError as error:
+            error.transcript = self._transcript(error)
+            raise
         labels = self._plan.labels()
         key_inputs = {labels[stage]: done.key_inputs for stage, done in zip(wanted, results, strict=True)}
         kernels = [kernel for done in results for kernel in done.kernels]
@@ -59,15 +67,41 @@ class _Schedule:
 
     def _start_when_ready(self, stage: Stage) -> Done:
         try:
-            for earlier in self._plan.before(stage):
-                self._ended[earlier].wait()
-                if earlier not in self._succeeded:
-                    raise Stopped
-            done = self._stages.obtain(self._stages.request(stage))
-            self._succeeded.add(stage)
-            return done
+            self._wait_for(self._plan.before(stage))
+            self._done[stage] = self._obtain(stage)
+            self._have_files.add(stage)
+            return self._done[stage]
+        except CompileError as error:
+            self._failed[stage] = error
+            raise
         finally:
             self._ended[stage].set()
+
+    def _obtain(self, stage: Stage) -> Done:
+        request = self._stages.request(stage)
+        for twin in self._stages.lower_twins(stage):
+            self._wait_for(self._plan.before(twin))
+            if self._stages.read_the_same(stage, twin):
+                self._wait_for([twin])
+                return self._stages.take_from(twin, request)
+        return self._stages.obtain(request, partial(self._release, stage))
+
+    def _release(self, stage: Stage) -> None:
+        self._have_files.add(stage)
+        self._ended[stage].set()
+
+    def _wait_for(self, stages: Sequence[Stage]) -> None:
+        for stage in stages:
+            self._ended[stage].wait()
+            if stage not in self._have_files:
+                raise Stopped
+
+    def _transcript(self, error: CompileError) -> str | None:
+        """nvcc runs the stages in order, so this is known if all before the one that failed have ended."""
+        earlier = list(takewhile(self._done.__contains__, self._plan.stages))
+        if self._failed.get(self._plan.stages[len(earlier)]) is not error:
+            return None
+        return self._plan.warnings + "".join(self._done[stage].printed for stage in earlier) + error.output
 
 
 def explain_plan(plan: Plan, stages: StageCache, old: CompileLog) -> list[str]:
@@ -91,6 +125,12 @@ def explain_plan(plan: Plan, stages: StageCache, old: CompileLog) -> list[str]:
         elif stage.reads_source:
             pending.add(stage)
             lines.append(f"{label}: runs: {changed or 'its source changed'}")
+        elif twins := [twin for twin in stages.lower_twins(stage) if stages.read_the_same(stage, twin)]:
+            if twins[0] in pending:
+                pending.add(stage)
+            else:
+                stages.take_from(twins[0], request)
+            lines.append(f"{label}: takes the PTX of {labels[twins[0]]}")
         elif stages.restore(request):
             lines.append(f"{label}: cached")
         else:
@@ -134,6 +174,8 @@ class StagedCall:
         if site.base:
             listing = dryrun.with_source_in(site.folder, listing)
         self._plan = dryrun.parse(listing, str(site.keep))
+        if site.has_gcc:
+            self._plan = host_split.split(self._plan)
         executor = Executor(self._plan, site, cache.store, elsewhere)
         self._stages = StageCache(self._plan, site, cache, headers, executor, inspect)
 

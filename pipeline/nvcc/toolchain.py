@@ -42,6 +42,11 @@ class Toolchain(msgspec.Struct, frozen=True):
     digests: dict[str, str]  # of each tool, by its path
     stamps: dict[str, str]  # see `files.stamp`
 
+    @property
+    def has_gcc(self) -> bool:
+        """Clang has no cc1plus."""
+        return any(path.endswith("/cc1plus") for path in self.digests)
+
 
 def environment() -> dict[str, str]:
     return {name: os.environ[name] for name in KEYED if os.environ.get(name)}

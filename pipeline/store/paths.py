@@ -3,6 +3,7 @@
 VERSION = "v1"
 SHARD_DIGITS = 2
 DIRECT_HIT_TALLY = f"{VERSION}/kp-repeats"  # it grows by a byte with each direct hit
+RUNNING = f"{VERSION}/kp-running"  # see `system.memory`
 
 
 def relative_path(key: str) -> str:

@@ -1,4 +1,4 @@
-"""Running work side by side: the cores and memory that it shares, and process groups that die with us."""
+"""Running work side by side: the cores that it shares, and process groups that die with us."""
 
 import heapq
 import itertools
@@ -16,8 +16,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from pipeline.errors import PipelineError, Stopped
 from pipeline.system import events, limits
+from pipeline.system.jobserver import Jobserver
 
 _LEADER = ("/bin/sh", "-c", "read _; kill -KILL 0")
+_ASK_AGAIN = 0.05  # seconds, after a jobserver has had no core to lend
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,46 +30,47 @@ class _Waiter(NamedTuple):
 
     patience: float
     arrival: int
-    needs: int
     turn: threading.Event
 
 
 class Slots:
-    """A semaphore for cores and memory, which serves the most urgent waiter first."""
+    """A semaphore for cores, which serves the most urgent waiter first. A jobserver may lend it more."""
 
-    def __init__(self, count: int, memory: Callable[[], int] = limits.available_memory) -> None:
-        """`memory` is asked once, when two jobs first want to run together."""
+    def __init__(self, count: int, jobserver: Jobserver | None = None) -> None:
         self.count = count
-        self._memory = cache(memory)
-        self._busy: list[int] = []  # the bytes that each running job is expected to need
+        self._jobserver = jobserver
+        self._busy = 0
         self._waiting: list[_Waiter] = []
         self._arrivals = itertools.count()
         self._lock = threading.Lock()
 
     @contextmanager
-    def take(self, urgency: float = 0, needs: int = 0) -> Iterator[None]:
+    def take(self, urgency: float = 0) -> Iterator[None]:
         turn = threading.Event()
         with self._lock:
-            heapq.heappush(self._waiting, _Waiter(-urgency, next(self._arrivals), needs, turn))
+            heapq.heappush(self._waiting, _Waiter(-urgency, next(self._arrivals), turn))
             self._serve()
-        turn.wait()
+        while not turn.wait(_ASK_AGAIN if self._jobserver else None):
+            with self._lock:
+                self._serve()
         try:
             yield
         finally:
             with self._lock:
-                self._busy.remove(needs)
+                self._busy -= 1
                 self._serve()
 
     def _serve(self) -> None:
-        while self._waiting and self._has_room_for(self._waiting[0]):
-            waiter = heapq.heappop(self._waiting)
-            self._busy.append(waiter.needs)
-            waiter.turn.set()
+        while self._waiting and self._has_room():
+            self._busy += 1
+            heapq.heappop(self._waiting).turn.set()
+        if self._jobserver:
+            self._jobserver.give_back(keep=max(self._busy - self.count, 0))
 
-    def _has_room_for(self, waiter: _Waiter) -> bool:
-        if not self._busy:
-            return True  # a job that is too large for the machine still gets its chance, alone
-        return len(self._busy) < self.count and sum(self._busy) + waiter.needs <= self._memory()
+    def _has_room(self) -> bool:
+        if not self._jobserver:
+            return self._busy < self.count
+        return self._busy < self.count + self._jobserver.borrowed or self._jobserver.borrow()
 
 
 class Group:
@@ -136,12 +139,14 @@ def _pasteable(cmd: Sequence[str], cwd: Path | None, env: Mapping[str, str]) -> 
 class Jobs:
     """While it is open, every command that this process starts obeys it. Closing it kills those that are left."""
 
-    def __init__(self, count: int, timeout: float = math.inf, keep_going: bool = False) -> None:
+    def __init__(
+        self, count: int, timeout: float = math.inf, keep_going: bool = False, jobserver: Jobserver | None = None
+    ) -> None:
         self.count = count
         self.timeout = timeout  # seconds that any one command may take
         self.keep_going = keep_going
         self.width = count  # how many threads keep everything busy
-        self.slots = Slots(count)
+        self.slots = Slots(count, jobserver)
         self.group = Group()
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""How much of the machine's cores and memory is ours, and how much a command has used."""
+"""How much of the machine's cores and memory is ours."""
 
 import math
 import os
@@ -61,9 +61,9 @@ def at_most(more: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
-def field(path: Path, name: str) -> int:
-    """The number after `name` in one of the kernel's tables, or 0."""
-    found = re.search(rf"^{name}\s+(\d+)", path.read_text(), re.M)
+def field(table: Path | str, name: str) -> int:
+    """The number after `name` in one of the kernel's tables, which is given as its file or its text. Or 0."""
+    found = re.search(rf"\n{name}\s+(\d+)", "\n" + (table if isinstance(table, str) else table.read_text()))
     return int(found[1]) if found else 0
 
 
@@ -82,32 +82,3 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
         if controller in controllers.split(","):
             own = Path(name)
             yield from (mount / group for group in (own, *own.parents))
-
-
-class PeakMeter:
-    """Linux starts a child's `ru_maxrss` at its parent's, so that figure is the child's own only when it is larger.
-
-    A smaller peak has to be read from /proc while the command lives.
-    """
-
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
-        self._sampled = 0
-
-    def sample(self) -> None:
-        self._sampled = max(self._sampled, _largest_below(self._pid))
-
-    def result(self, usage: resource.struct_rusage) -> int:
-        """In bytes. `usage` is what waiting for the command gave."""
-        inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return usage.ru_maxrss * KIB if usage.ru_maxrss > inherited else self._sampled
-
-
-def _largest_below(pid: int) -> int:
-    """Descendants count, because g++ leaves its work to cc1plus."""
-    peaks = [0]
-    with suppress(OSError):  # it has ended
-        peaks.append(field(Path(f"/proc/{pid}/status"), "VmHWM:") * KIB)
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        peaks += [_largest_below(int(child)) for child in children]
-    return max(peaks)

@@ -7,19 +7,19 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from pipeline.errors import HUNG, CommandError, Stopped
 from pipeline.system import events, jobs
 from pipeline.system.jobs import Group
-from pipeline.system.limits import PeakMeter
+from pipeline.system.memory import Claim
 
 _CHUNK_BYTES = 1 << 16
 _MOST_CHUNKS = 1 << 14  # a command that prints without end loses the middle
 _LONGEST_NAP = 0.1  # seconds between looks at the clock, the group and the memory
 _SHORTEST_NAP = 0.0001
-_KILLED_FACTOR = 2  # a command that was killed would have taken more memory than it got
 
 
 class Title(NamedTuple):
@@ -29,6 +29,12 @@ class Title(NamedTuple):
     detail: str = ""
 
 
+class Timing(NamedTuple):
+    start: float  # these two by the wall clock
+    end: float
+    seconds: float  # of the CPU's
+
+
 def run(
     cmd: Sequence[str | Path],
     *,
@@ -36,31 +42,34 @@ def run(
     env: Mapping[str, str] = {},
     error: type[CommandError] = CommandError,
     urgency: float = 0,
-    needs: int = 0,
-    on_peak: Callable[[int], None] | None = None,
-    on_seconds: Callable[[float], None] | None = None,
+    claim: Claim | None = None,
+    on_end: Callable[[Timing], None] | None = None,
     title: Title | None = None,
     timeout: float | None = None,
 ) -> str:
-    """Runs `cmd` in a job slot with `needs` bytes, and returns all that it printed. A failure raises `error`."""
+    """Runs `cmd` in a job slot, with the memory of `claim`, and returns all that it printed.
+
+    A failure raises `error`.
+    """
     words = [str(word) for word in cmd]
     shared = jobs.current()
     group = jobs.current_group()
     title = title or Title(os.path.basename(words[0]))
-    with shared.slots.take(urgency, needs), events.span("stage", title.name, title.detail):
+    memory = claim.held(lambda: group.killed) if claim else nullcontext()
+    with shared.slots.take(urgency), memory, events.span("stage", title.name, title.detail):
+        start = time.time()
         child = group.start(words, cwd, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        running = _Running(child, group, timeout or shared.timeout)
+        running = _Running(child, group, timeout or shared.timeout, claim)
         output = running.read()
         usage = running.wait()
     if child.returncode and group.killed:
         raise Stopped
     if running.was_cut_short:
         raise error(words, output, HUNG)
-    if on_seconds:
-        on_seconds(usage.ru_utime + usage.ru_stime)
-    if on_peak:
-        factor = _KILLED_FACTOR if child.returncode == -signal.SIGKILL else 1
-        on_peak(running.meter.result(usage) * factor)
+    if claim:
+        claim.end(usage)
+    if on_end:
+        on_end(Timing(start, time.time(), usage.ru_utime + usage.ru_stime))
     if child.returncode:
         raise error(words, output, child.returncode)
     return output
@@ -76,9 +85,9 @@ def become(cmd: Sequence[str]) -> NoReturn:
 class _Running:
     """A command has ended once its output has closed and it has exited. Either may come first, and both are timed."""
 
-    def __init__(self, child: "subprocess.Popen[bytes]", group: Group, timeout: float) -> None:
-        self.meter = PeakMeter(child.pid)
+    def __init__(self, child: "subprocess.Popen[bytes]", group: Group, timeout: float, claim: Claim | None) -> None:
         self.was_cut_short = False
+        self._claim = claim
         self._child = child
         self._group = group
         self._deadline = time.monotonic() + timeout
@@ -93,7 +102,7 @@ class _Running:
             # A descendant that has left the group may hold the pipe open for ever.
             while self._may_go_on():
                 if not poll.poll(_LONGEST_NAP * 1000):
-                    self.meter.sample()
+                    self._watch()
                     continue
                 chunk = os.read(pipe.fileno(), _CHUNK_BYTES)
                 if not chunk:
@@ -113,7 +122,11 @@ class _Running:
             time.sleep(nap)
             nap = min(2 * nap, _LONGEST_NAP)
             if nap == _LONGEST_NAP:
-                self.meter.sample()
+                self._watch()
+
+    def _watch(self) -> None:
+        if self._claim:
+            self._claim.watch(self._child.pid)
 
     def _may_go_on(self) -> bool:
         """Kills the command if it may not."""

@@ -184,11 +184,11 @@ class Pool:
             self._idle.put(worker)
 
     @contextmanager
-    def lease(self, urgency: float = 0, needs: int = 0) -> Iterator[Worker]:
+    def lease(self, urgency: float = 0) -> Iterator[Worker]:
         """A worker, and the job slot that it runs in."""
         with self._taken() as worker, ExitStack() as held:
             if worker.is_local:
-                held.enter_context(jobs.current().slots.take(urgency, needs))
+                held.enter_context(jobs.current().slots.take(urgency))
             yield worker
 
     @contextmanager

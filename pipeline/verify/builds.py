@@ -16,7 +16,6 @@ from pipeline.errors import CompileError
 from pipeline.model.archs import Target
 from pipeline.model.op import Candidate, Op
 from pipeline.model.sizes import cdiv
-from pipeline.nvcc import executor, plan
 from pipeline.nvcc.compiler import Built
 from pipeline.project.recipe import Recipe
 from pipeline.store.inputs import Inputs
@@ -159,7 +158,7 @@ class Builds:
         if not self._workers:
             self.results.update(_build_batch(self._candidates, batch, self._link, self._folder))
             return
-        with self._workers.lease(needs=self._memory_needed()) as worker:
+        with self._workers.lease() as worker:
             self.results.update(worker.call(fulfil, self._order(batch)))
 
     def _link_shipping(self, shipping: Shipping) -> Loadable:
@@ -176,9 +175,3 @@ class Builds:
         defaults = {member: known[member] for member in batch.members if member in known}
         tools, recipe = self._builder.tools, self._builder.recipe
         return Order(tools, recipe, self._candidates.op, defaults, batch, self._link, self._folder)
-
-    def _memory_needed(self) -> int:
-        """A worker runs one stage at a time."""
-        store = self._builder.tools.store
-        source = str(self._candidates.op.source)
-        return max(executor.expected_peak(store, source, kind) for kind in plan.KINDS)

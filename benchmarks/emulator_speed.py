@@ -16,9 +16,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import DOIT, header, row, write
+from harness import DOIT, ROOT, checked_out, header, row, write
 
-ROOT = Path(__file__).resolve().parents[1]
 ROUNDS = 3  # of which the first compiles too
 ELEMENTS = 10**7
 COLUMNS = 1000
@@ -103,15 +102,6 @@ class Cost(NamedTuple):
     launch: float
     whole: float
     peak_bytes: int
-
-
-def checked_out(baseline, work):
-    if Path(baseline).is_dir():
-        return Path(baseline).resolve()
-    archive = subprocess.run(["git", "archive", baseline], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
-    (work / "baseline").mkdir()
-    subprocess.run(["tar", "x"], cwd=work / "baseline", input=archive, check=True)
-    return work / "baseline"
 
 
 def write_op(folder, name, op):

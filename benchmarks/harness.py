@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import pipeline
 from pipeline.nvcc.compiler import Compiler
@@ -15,9 +16,11 @@ from pipeline.store.cache import Cache
 from pipeline.store.folder import Folder
 from pipeline.system.files import Scratch
 
+ROOT = Path(__file__).resolve().parents[1]
 CORPUS = Path(__file__).with_name("corpus")
 DOIT = [sys.executable, "-m", "doit"]
 JOBS = "2"
+_TICKS = os.sysconf("SC_CLK_TCK")
 
 # As after `pip install`, even where PYTHONDONTWRITEBYTECODE is set.
 compileall.compile_dir(Path(pipeline.__file__).parent, quiet=1)
@@ -30,16 +33,54 @@ def real_nvcc(work):
     return f"{toolchain.root}/bin/nvcc"
 
 
-def timed(cmd, folder, env=None, repeats=1):
+def timed(cmd, folder, env=None, repeats=1, fails=False):
     """The least seconds of `repeats` runs."""
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
         done = subprocess.run(cmd, cwd=folder, env=os.environ | (env or {}), capture_output=True, text=True)
         times.append(time.perf_counter() - start)
-        if done.returncode:
+        if bool(done.returncode) != fails:
             sys.exit(f"{shlex.join(map(str, cmd))} failed:\n{done.stdout}{done.stderr}")
     return min(times)
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+
+    def __str__(self):
+        return f"{self.wall:.3g} ({self.cpu:.3g})"
+
+    def over(self, other):
+        return Cost(self.wall / other.wall, self.cpu / other.cpu)
+
+
+def cost(work):
+    """CPU time is the whole machine's, which should be idle: that covers servers, and workers that are killed."""
+    before = _busy_seconds()
+    wall = work()
+    return Cost(wall, max(_busy_seconds() - before, 1 / _TICKS))
+
+
+def _busy_seconds():
+    user, nice, system = Path("/proc/stat").read_text().split()[1:4]
+    return (int(user) + int(nice) + int(system)) / _TICKS
+
+
+def least(costs):
+    return Cost(*map(min, zip(*costs, strict=True)))
+
+
+def checked_out(baseline, work):
+    """A folder with another version of the project, which is given as a folder or a revision."""
+    if Path(baseline).is_dir():
+        return Path(baseline).resolve()
+    archive = subprocess.run(["git", "archive", baseline], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    (work / "baseline").mkdir()
+    subprocess.run(["tar", "x"], cwd=work / "baseline", input=archive, check=True)
+    compileall.compile_dir(work / "baseline/pipeline", quiet=1)
+    return work / "baseline"
 
 
 def write(path, text):
@@ -68,8 +109,8 @@ class Ours:
         table = f"name = 'bench'\narchs = {list(targets)}\nnvcc_flags = {list(flags)}\ninclude_dirs = ['.']\n"
         write(self.folder / "kernels/library.toml", table + (f"sources = ['{sources}']\n" if sources else ""))
 
-    def build(self, *words, repeats=1):
-        return timed([*DOIT, "-n", JOBS, f"nvcc={self.nvcc}", *(words or ["compile"])], self.folder, repeats=repeats)
+    def build(self, *words, **options):
+        return timed([*DOIT, "-n", JOBS, f"nvcc={self.nvcc}", *(words or ["compile"])], self.folder, **options)
 
     def wipe(self):
         shutil.rmtree(self.folder / "build")
@@ -84,6 +125,8 @@ class Ninja(Ours):
     def __init__(self, folder, nvcc, launcher=None):
         self.folder, self.nvcc, self.launcher, self.name = folder, nvcc, launcher, launcher or "nvcc"
         self.env = {
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "KP_CACHE_DIR": f"{folder}/cache",
             "CCACHE_DIR": f"{folder}/cache",
             "CCACHE_DEPEND": "1",
             "CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime",
@@ -104,8 +147,8 @@ class Ninja(Ours):
             text += f"build build/{path.stem}.o: cu {path.relative_to(self.folder)}\n"
         write(self.folder / "build.ninja", text)
 
-    def build(self, repeats=1):
-        return timed(["ninja", "-j", JOBS], self.folder, self.env, repeats)
+    def build(self, **options):
+        return timed(["ninja", "-j", JOBS], self.folder, self.env, **options)
 
     def close(self):
         if self.launcher == "sccache":

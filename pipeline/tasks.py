@@ -18,6 +18,7 @@ from pipeline.steps import codegen, compile, package, tune
 from pipeline.steps.codegen import generator_step as generator_step
 from pipeline.steps.step import Step
 from pipeline.store import counters
+from pipeline.system import jobs
 
 __all__ = [
     "task__device",
@@ -103,8 +104,14 @@ def task_tune() -> Iterator[Task]:
     """Build, verify and time candidates on a GPU or the emulator"""
     run = _run()
     for op in run.library.ops:
-        needs = ["_device", f"compile:{op.name}", *_plain_objects()]
-        yield _subtask("tune", op.name, tune.tune_step(run.context, op), needs)
+        needs = ["_device", f"codegen:{op.name}", *_plain_objects()]
+        order = [f"compile:{op.name}", f"tune:{op.name}"]
+        if run.context.may_find_gpus:
+            needs.append(order[0])
+        elif len({target.dotted for target in op.targets}) > jobs.current().count:
+            order.reverse()  # the emulator tries the defaults on one architecture, so a wrong edit fails sooner
+        run.graph.prefer_first(*order)
+        yield _subtask("tune", op.name, tune.tune_step(run.context, op), needs, after=[f"check:{op.name}"])
     yield from _disabled_ops()
 
 

@@ -13,6 +13,7 @@ from pipeline.model.op import Candidate, Op, Variant
 from pipeline.model.space import Default, Defaults
 from pipeline.nvcc import cmdline, host
 from pipeline.nvcc.compiler import Built
+from pipeline.nvcc.plan import Inspect
 from pipeline.project import layout
 from pipeline.store.inputs import FileStates, Inputs, Watch, existing, without
 from pipeline.system import files
@@ -30,10 +31,12 @@ _STRICT = (
 
 
 class Candidates:
-    def __init__(self, builder: Builder, op: Op, defaults: Wanted) -> None:
+    def __init__(self, builder: Builder, op: Op, defaults: Wanted, only: Target | None = None) -> None:
+        """With `only`, objects are as they would ship, but may have no code for other architectures."""
         self.builder = builder
         self.op = op
         self.defaults = defaults
+        self._only = only
         self._compiler = builder.compiler
         self._recipe = builder.recipe
         self._template: UserTemplate | None = None
@@ -113,11 +116,17 @@ class Candidates:
     def compile(self, candidate: Candidate, targets: Sequence[Target], suffix: str = "") -> Built:
         """The candidate alone. See `privatize`."""
         inputs = self.write(candidate)
-        built = self._compiler.compile(self.nvcc_args(candidate, targets), source=str(self.op.source))
+        built = self.run_nvcc(self.nvcc_args(candidate, targets), targets)
         parts = self._device_linked(built, targets) if self.is_relocatable else [built]
         data = self.privatize([part.data for part in parts], [candidate], suffix)
         code = tuple(code for part in parts for code in part.device_code)
         return Built(data, built.printed, inputs | built.inputs, built.log, device_code=code)
+
+    def run_nvcc(self, args: Sequence[str], targets: Sequence[Target], inspect: Inspect | None = None) -> Built:
+        only = self._only
+        is_narrowed = only and not self.is_relocatable and any(target.dotted != only.dotted for target in targets)
+        architecture = f"compute_{only.sm}{only.suffix}" if only and is_narrowed else ""
+        return self._compiler.compile(args, inspect, str(self.op.source), architecture)
 
     def privatize(self, objects: Sequence[bytes], members: Sequence[Candidate], suffix: str = "") -> bytes:
         """One object that exports only the entry points of `members`, with `suffix` added to their names."""

@@ -1,6 +1,7 @@
 """Compiling our own C++, which needs nothing of nvcc but its headers."""
 
 import os
+import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from pipeline.system import files, jobs
 
 _SHARED = "kp_library.cpp"
 _BRIDGE = "kp_python.cpp"
+_link_workspace_lock = threading.Lock()
 
 # clang's CUDA prelude includes these, which CUDA 13 or a toolkit without cuRAND lacks.
 EMPTY_HEADERS = ("curand_mtgp32_kernel.h", "texture_fetch_functions.h")
@@ -54,24 +56,29 @@ def dispatch_table(
 
 def library_objects(builder: Builder, library: Library, backend: Backend) -> list[Built]:
     """What the ops' C functions share."""
-    shared = package.shared_sources()
-    files.write_all(layout.LINK_WORKSPACE, shared)
-    sources = {_SHARED: shared[_SHARED], f"{backend}.cpp": package.library_source(library, backend)}
-    return _compile_all(builder, layout.LINK_WORKSPACE, sources)
+    sources = {_SHARED: package.shared_sources()[_SHARED], f"{backend}.cpp": package.library_source(library, backend)}
+    return _compile_for_link(builder, sources)
 
 
 def python_bridge(builder: Builder) -> Built:
     """A library of its own, since only a Python process has the symbols that it needs."""
-    sources = package.bridge_sources()
-    files.write_all(layout.LINK_WORKSPACE, sources)
-    (compiled,) = _compile_all(builder, layout.LINK_WORKSPACE, {_BRIDGE: sources[_BRIDGE]})
+    (compiled,) = _compile_for_link(builder, {_BRIDGE: package.bridge_sources()[_BRIDGE]})
     linked = host.link(builder.compiler, [builder.toolchain().cxx], [compiled.data], ["-Wl,-z,undefs"])
     return Built(linked.data, "", compiled.inputs | linked.inputs)
 
 
 def wrappers_object(builder: Builder, functions: Iterable[str]) -> Built:
-    (built,) = _compile_all(builder, layout.LINK_WORKSPACE, {"wrappers.cpp": dispatch.wrappers_source(functions)})
+    (built,) = _compile_for_link(builder, {"wrappers.cpp": dispatch.wrappers_source(functions)})
     return built
+
+
+def _compile_for_link(builder: Builder, sources: dict[str, str]) -> list[Built]:
+    """A run lists a folder once, so a header that came later would seem new to the next run."""
+    with _link_workspace_lock:
+        files.write_all(
+            layout.LINK_WORKSPACE, package.api_headers() | package.shared_sources() | package.bridge_sources()
+        )
+    return _compile_all(builder, layout.LINK_WORKSPACE, sources)
 
 
 def _compile_all(builder: Builder, folder: Path, sources: dict[str, str]) -> list[Built]:

@@ -42,10 +42,10 @@ def read(path: str) -> Built:
     return Built(data, "", watch.inputs([path, beside]), device_code=code)
 
 
-def by_entry(compiler: Compiler, paths: Iterable[str]) -> dict[str, Built]:
+def by_entry(compiler: Compiler, objects: Iterable[Built]) -> dict[str, Built]:
     """Each object, under the name of every entry point that it has."""
     found = {}
-    for built in map(read, paths):
+    for built in objects:
         for symbol in host.symbol_table(compiler, built.data):
             if symbol.letter == _FUNCTION:
                 found[symbol.name] = built

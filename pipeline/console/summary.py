@@ -29,6 +29,7 @@ class Summary:
         self.lookups: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by kind, then by outcome
         self._skipped: defaultdict[str, list[str]] = defaultdict(list)  # tasks, by the reason
         self._tried: defaultdict[str, list[events.Tried]] = defaultdict(list)  # by op
+        self._alone: dict[str, str] = {}  # the first reason, by op
         self._lock = threading.Lock()
         self._since = time.monotonic()
 
@@ -38,6 +39,8 @@ class Summary:
                 self.lookups[event.kind][event.outcome] += 1
             elif isinstance(event, events.Tried):
                 self._tried[event.op].append(event)
+            elif isinstance(event, events.Alone):
+                self._alone.setdefault(event.op, event.reason)
 
     def skipped(self, task: str, reason: str) -> None:
         self._skipped[reason].append(task)
@@ -55,6 +58,8 @@ class Summary:
         for op, tried in sorted(self._tried.items()):
             for device in sorted({event.device for event in tried}):
                 yield _candidates(op, device, [event for event in tried if event.device == device])
+        for op, reason in [] if self.failed else sorted(self._alone.items()):
+            yield Line(f"compiled alone: candidates of {op}, which is slower: {reason}")
         for note in sorted(self.notes):
             yield Line(note, "yellow" if note.startswith(_WORRYING) else "")
         for reason, tasks in self._skipped.items():

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 12
 _BAR_WIDTH = 24
+REPORT_EVERY = 30.0  # seconds, where there is no terminal
 _STDERR = 2
 _SHOW_CURSOR = b"\x1b[?25h\n"
 
@@ -23,6 +24,7 @@ _SHOW_CURSOR = b"\x1b[?25h\n"
 class _Running(NamedTuple):
     reason: str
     since: float
+    report_at: float
 
 
 class Terminal:
@@ -39,15 +41,21 @@ class Terminal:
         self._running: dict[str, _Running] = {}
         self._live: Live | None = None
         self._lock = threading.RLock()
+        self._reporter: threading.Thread | None = None
+        self._closed = threading.Event()
 
     def expect(self, tasks: int) -> None:
         self._total = tasks
 
     def start(self, task: str, reason: str | None) -> None:
         with self._lock:
-            self._running[task] = _Running(reason or "", time.monotonic())
+            now = time.monotonic()
+            self._running[task] = _Running(reason or "", now, now + REPORT_EVERY)
             if not self._interactive:
                 self.line(f"run   {task}{_bracketed(reason)}")
+                if not self._reporter:
+                    self._reporter = threading.Thread(target=self._report_long_tasks, daemon=True)
+                    self._reporter.start()
             elif not self._live:
                 self._go_live()
 
@@ -79,6 +87,7 @@ class Terminal:
             os.write(_STDERR, b"error: interrupted\n")
 
     def close(self) -> None:
+        self._closed.set()
         if self._live:
             self._live.stop()
 
@@ -92,6 +101,19 @@ class Terminal:
                     print(text, file=stream, flush=True)
         except OSError as error:
             give_up(error)
+
+    def _report_long_tasks(self) -> None:
+        """Each time that one has run for another period."""
+        while True:
+            with self._lock:
+                now = time.monotonic()
+                for task, running in list(self._running.items()):
+                    if now >= running.report_at:
+                        self._running[task] = running._replace(report_at=now + REPORT_EVERY)
+                        self.line(f"still {task}  {now - running.since:.0f} s  ({self._status()})")
+                due = min((running.report_at for running in self._running.values()), default=now + REPORT_EVERY)
+            if self._closed.wait(due - now):
+                return
 
     def _go_live(self) -> None:
         from rich.console import Console

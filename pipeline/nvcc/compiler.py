@@ -102,15 +102,15 @@ class Compiler:
         hidden = [self.cache.portable(word) for word in cmdline.hidden(args)]
         return files.key(what, identity, words, hidden, self.environment, self._folder, more)
 
-    def compile(self, args: Sequence[str], inspect: Inspect | None = None, source: str = "") -> Built:
+    def compile(self, args: Sequence[str], inspect: Inspect | None = None, source: str = "", only: str = "") -> Built:
         """Runs `nvcc ARGS`, which must compile one source to an object and name no output.
 
         With `inspect`, a call that can't be split into stages raises `Uncacheable`. A generated file's peak
-        memory is remembered under its `source`.
+        memory is remembered under its `source`. The object may lack every virtual architecture but `only`.
         """
         cmdline.require_plain_phase(args)
         try:
-            return self.cached(args, inspect=inspect, source=source)
+            return self.cached(args, inspect=inspect, source=source, only=only)
         except Uncacheable as reason:
             if inspect:
                 raise
@@ -118,7 +118,12 @@ class Compiler:
             return self._plain(args)
 
     def cached(
-        self, args: Sequence[str], name: str = OBJECT_NAME, inspect: Inspect | None = None, source: str = ""
+        self,
+        args: Sequence[str],
+        name: str = OBJECT_NAME,
+        inspect: Inspect | None = None,
+        source: str = "",
+        only: str = "",
     ) -> Built:
         """Like `compile`, but also for a cubin or PTX, and it raises `Uncacheable`. A debug cubin records `name`."""
         every = cmdline.with_hidden(args)
@@ -127,8 +132,18 @@ class Compiler:
         extras = _EXTRAS if self._measure else False
         # Whoever turns it off gets no object that was made with it.
         may_reuse = self._reuse != Reuse.OFF
-        key = self.key("object", args, name, folder, extras, bool(self._base), may_reuse, *_inspector(inspect))
-        found = self.cache.memoize("object", key, lambda: self._make_object(args, name, inspect, source))
+        key = self.key(
+            "object",
+            args,
+            name,
+            folder,
+            extras,
+            bool(self._base),
+            may_reuse,
+            *_inspector(inspect),
+            *filter(None, [only]),
+        )
+        found = self.cache.memoize("object", key, lambda: self._make_object(args, name, inspect, source, only))
         entry = found.entry
         printed = self.cache.local(os.fsdecode(entry["printed"]))
         listed = self.cache.local(os.fsdecode(entry.get("listed", b"")))
@@ -159,8 +174,8 @@ class Compiler:
         except CompileError as error:
             return [f"it does not preprocess: {error.output.strip()}"]
 
-    def _make_object(self, args: Sequence[str], name: str, inspect: Inspect | None, source: str) -> Result:
-        with self._staged(args, name, inspect, source) as call:
+    def _make_object(self, args: Sequence[str], name: str, inspect: Inspect | None, source: str, only: str) -> Result:
+        with self._staged(args, name, inspect, source, only) as call:
             compiled = call.compile()
             entry = {
                 "data": compiled.data,
@@ -182,7 +197,12 @@ class Compiler:
 
     @contextmanager
     def _staged(
-        self, args: Sequence[str], name: str = OBJECT_NAME, inspect: Inspect | None = None, source: str = ""
+        self,
+        args: Sequence[str],
+        name: str = OBJECT_NAME,
+        inspect: Inspect | None = None,
+        source: str = "",
+        only: str = "",
     ) -> Iterator["StagedCall"]:
         # Imported here, so that a hit on the whole object doesn't pay for them.
         from pipeline.nvcc import families
@@ -191,21 +211,20 @@ class Compiler:
 
         tools = self.toolchain(args)
         reuse = self._reuse if tools.has_fast_compile else Reuse.OFF
-        alike = families.BY_RELEASE.get(tools.version, ()) if reuse != Reuse.OFF else ()
         with self.scratch.folder() as keep:
-            source = source or _source(args)
             site = Site(
-                tools.id,
-                keep,
-                self._base,
-                self._folder,
-                self.cache.roots,
-                source,
-                self._measure,
-                reuse,
-                alike,
-                tools.has_gcc,
-                self._build_env,
+                toolchain_id=tools.id,
+                keep=keep,
+                base=self._base,
+                folder=self._folder,
+                roots=self.cache.roots,
+                source=source or _source(args),
+                measure=self._measure,
+                reuse=reuse,
+                families=families.BY_RELEASE.get(tools.version, ()) if reuse != Reuse.OFF else (),
+                has_gcc=tools.has_gcc,
+                build_env=self._build_env,
+                only=only,
             )
             try:
                 yield StagedCall(self.nvcc, args, name, site, self.cache, self.headers, self._elsewhere, inspect)

@@ -18,6 +18,8 @@ from pipeline.system import files, process
 # No undefined symbols, and a list of the files that were read.
 _STRICT_AND_TRACED = ("-shared", "-Xlinker", "-z", "-Xlinker", "defs", "-Xlinker", "--trace")
 _LIBRARY_FOLDER = re.compile(r"(?:-L|--library-path)=?(?P<folder>.*)")
+_ELF = b"\x7fELF\2\1"  # 64 bits, little-endian
+_LTO_SECTION = b".gnu.lto_"
 
 
 class Made(NamedTuple):
@@ -167,7 +169,10 @@ def symbol_table(compiler: Compiler, data: bytes) -> list[Symbol]:
     """The symbols of an object."""
 
     def make(output: Path) -> Made:
-        files.write(output, process.run(["nm", "--portability", *_write([data], output.parent)]))
+        # Naming the format spares loading the plugins for link-time optimisation, which is most of nm's time.
+        is_plain = data.startswith(_ELF) and _LTO_SECTION not in data
+        options = ["--portability", "--target=elf64-little"] if is_plain else ["--portability"]
+        files.write(output, process.run(["nm", *options, *_write([data], output.parent)]))
         return Made(printed="")
 
     key = compiler.key("symbols", [], files.key(data))

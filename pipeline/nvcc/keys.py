@@ -12,7 +12,7 @@ import xxhash
 from msgspec import Struct
 
 from pipeline.nvcc import environment, host_split
-from pipeline.nvcc.families import Families
+from pipeline.nvcc.families import Family
 from pipeline.nvcc.lexer import raw_strings
 from pipeline.nvcc.plan import ASSEMBLE, CICC, CUDAFE, FATBINARY, HOST, PREPROCESS, PTXAS, Plan, Reuse, Stage, distinct
 from pipeline.system import files
@@ -95,9 +95,10 @@ class Site(Struct, frozen=True):
     source: str  # what the stages' peak memory is remembered under
     measure: bool  # whether to ask ptxas for each kernel's resources, which a cubin then mentions
     reuse: Reuse = Reuse.OFF
-    families: Families = ()
+    families: tuple[Family, ...] = ()
     has_gcc: bool = False
     build_env: str | None = None
+    only: str = ""  # see `narrowing`
 
     def substitution(self, stage: Stage) -> Substitution:
         """Files are numbered, not named: their names change with the number of architectures."""

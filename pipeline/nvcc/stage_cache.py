@@ -97,7 +97,7 @@ class StageCache:
     def read_the_same(self, stage: Stage, twin: Stage) -> bool:
         """Ask when the input files of both are in place."""
         own, theirs = ([self._digests[path] for path in one.reads] for one in (stage, twin))
-        return own == theirs and not families.asks_for_architecture(stage)
+        return own == theirs
 
     def take_from(self, twin: Stage, request: Request) -> Done:
         """As `obtain`, from a stage that has read the same and has ended."""
@@ -218,7 +218,7 @@ class StageCache:
             if outputs.digest_without_lines:
                 self._digests_without_lines[path] = outputs.digest_without_lines
             if self._inspect and stage.has_as_output(path):
-                self._inspect(stage.kind, data)
+                self._inspect(stage.kind, self._site.roots.local(data))
         if stage.kind == CICC and self._site.families:
             self._of_cicc[stage] = outputs
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from pipeline.errors import CompileError, Stopped
-from pipeline.nvcc import depfile, dryrun, host_split
+from pipeline.nvcc import depfile, dryrun, host_split, narrowing
 from pipeline.nvcc.compile_log import CompileLog
 from pipeline.nvcc.executor import Executor
 from pipeline.nvcc.includes import Includes
@@ -174,6 +174,8 @@ class StagedCall:
         if site.base:
             listing = dryrun.with_source_in(site.folder, listing)
         self._plan = dryrun.parse(listing, str(site.keep))
+        if site.only:
+            self._plan = narrowing.narrowed(self._plan, site.only)
         if site.has_gcc:
             self._plan = host_split.split(self._plan)
         executor = Executor(self._plan, site, cache.store, elsewhere)

@@ -1,6 +1,8 @@
 """Putting a package together: the linked library, its generated files, and what the user ships with it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +17,7 @@ from pipeline.package import libraries, own_python
 from pipeline.project import layout
 from pipeline.runtime import _bridge
 from pipeline.store.inputs import Inputs, Watch, existing, merged
-from pipeline.system import events, files
+from pipeline.system import events, files, jobs
 
 _EXECUTABLE = 0o755
 
@@ -31,14 +33,13 @@ def write_all(builder: Builder, library: Library, backends: Sequence[Backend], s
 
 
 def _write(builder: Builder, library: Library, backend: Backend, staging: Path) -> Written:
-    linked = LINKERS[backend].package_library(builder, library)
-    events.show(linked.printed)
-    binaries = {f"lib{library.name}.so": linked.data}
-    inputs = [linked.inputs]
+    makers = {f"lib{library.name}.so": partial(LINKERS[backend].package_library, builder, library)}
     if library.ops:
-        bridge = host_code.python_bridge(builder)
-        binaries[_bridge.FILE] = bridge.data
-        inputs.append(bridge.inputs)
+        makers[_bridge.FILE] = partial(host_code.python_bridge, builder)
+    linked, *_ = built = jobs.parallel(call, makers.values())
+    events.show(linked.printed)
+    binaries = {name: one.data for name, one in zip(makers, built, strict=True)}
+    inputs = [one.inputs for one in built]
 
     watch = Watch()
     needs = libraries.needs(linked.data, existing(linked.inputs))

@@ -33,7 +33,9 @@ def tune_step(context: BuildContext, op: Op) -> Step:
         return Result(op_tuner.inputs(), notes, why_again=why_again)
 
     def key_inputs() -> KeyInputs:
-        return context.compiling(op.nvcc_flags) | definition(op) | {"tune": is_on}
+        return (
+            context.compiling(op.nvcc_flags) | definition(op) | {"tune": is_on, "group": context.settings.largest_group}
+        )
 
     return Step(run, key_inputs, logs=(log,))
 

@@ -1,9 +1,10 @@
-"""What the dynamic loader reads in a shared library."""
+"""Reading objects and shared libraries."""
 
 from io import BytesIO
 
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 # A symbol's byte `st_info` has its binding in the upper half, and its type in the lower.
 _INFO_OFFSET = 4  # in a symbol of a 64-bit file
@@ -37,3 +38,17 @@ def without_unique_symbols(library: bytes) -> bytes:
             if changed[place] >> _TYPE_BITS == _UNIQUE:
                 changed[place] = _WEAK << _TYPE_BITS | changed[place] & _TYPE_MASK
     return bytes(changed)
+
+
+def sections(data: bytes) -> list[tuple[str, bytes]]:
+    """Each one's name and contents."""
+    return [(section.name, section.data()) for section in ELFFile(BytesIO(data)).iter_sections()]
+
+
+def thread_variables(data: bytes) -> list[str]:
+    """Those that an object defines."""
+    if b".tbss" not in data and b".tdata" not in data:
+        return []
+    tables = [table for table in ELFFile(BytesIO(data)).iter_sections() if isinstance(table, SymbolTableSection)]
+    defined = [symbol for table in tables for symbol in table.iter_symbols() if symbol["st_shndx"] != "SHN_UNDEF"]
+    return [symbol.name for symbol in defined if symbol["st_info"]["type"] == "STT_TLS"]

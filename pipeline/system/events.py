@@ -43,6 +43,13 @@ class Tried(Struct, frozen=True):
     reused: bool
 
 
+class Alone(Struct, frozen=True):
+    """Some of an op's candidates can't be in a unity build."""
+
+    op: str
+    reason: str
+
+
 class Span(Struct, frozen=True):
     """Something that took time. Times are the wall clock's, which workers share."""
 
@@ -59,7 +66,7 @@ class Stored(Struct, frozen=True):
     key: str
 
 
-Event = Stored | Span | Detail | Output | Warn | Lookup | Tried
+Event = Stored | Span | Detail | Output | Warn | Lookup | Tried | Alone
 Listener = Callable[[Event], None]
 
 _listeners: list[Listener] = []

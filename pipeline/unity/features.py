@@ -100,7 +100,8 @@ def may_call(code: str, name: str) -> bool:
     """A kernel's launch counts as a call."""
     escaped = re.escape(name)
     # The name comes first for speed, so what stands before it is checked by looking back.
-    call = rf"{escaped}(?<!{NAME_CHARACTER}{escaped})(?=\s*(?:<[^;]*?>\s*)?\()"
+    # No argument starts with `const`, so what follows that is a list of parameters.
+    call = rf"{escaped}(?<!{NAME_CHARACTER}{escaped})(?!\s*\(\s*const\s)(?=\s*(?:<[^;]*?>\s*)?\()"
     return any(_starts_an_operand(code, match.start()) for match in re.finditer(call, code))
 
 

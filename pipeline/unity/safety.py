@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from pipeline.nvcc import lexer, plan
-from pipeline.system import files
+from pipeline.system import elf, files
 from pipeline.unity import features, preprocessed
 from pipeline.unity.declarations import OPERATOR, UNNAMED, Declaration, Kind, declared
 from pipeline.unity.preprocessed import UNIT_NAME, Body, Preamble
@@ -28,11 +28,17 @@ _EXTERN = re.compile(r"\bextern\b")
 _END_OF_STATEMENT = re.compile(r"[;{}]")
 
 _NAMES_ITS_SCOPE = re.compile(r"\b(?:__PRETTY_FUNCTION__|__builtin_FUNCTION|typeid|\w*source_location)\b")
-# An assertion only prints the name, and only when it has failed.
-_FAILED_ASSERTION = re.compile(r'__assert_fail\s*\([\s\d",]*(?:__extension__\s+)?__PRETTY_FUNCTION__\s*\)')
-_THREAD_LOCAL = re.compile(r"\b(?:thread_local|__thread)\b")
+# What stands before such a name in its statement, if it is only printed or never looked at.
+_ONLY_SHOWN = re.compile(
+    r"""\s* (?:else\s+)? (?:::)? (?:std\s*::\s*)? (?: f?printf\s*\( | (?:cout|cerr)\s*<< ) .*
+    | .* __assert_fail\s*\( [\s\d",]* (?:__extension__\s+)?
+    | .* \(\s* (?:0|false) \s*&&\s*""",
+    re.VERBOSE | re.DOTALL,
+)
 _KERNEL = "__attribute__((global))"
 _SETS_UP_A_KERNEL = "cudaFuncSet"
+_STATIC_VARIABLE = re.compile(r"\b(?:static|thread_local)\b(?![^;{(=]*\bconstexpr\b|[^;{=]*\)\s*\{)")
+_STATELESS = re.compile(r"^[^=({]*\b(?:using|typedef|namespace|constexpr|enum)\b|\}$")  # or a function, by its end
 _MANGLED = "_Z"
 
 # Those that say nothing about a symbol's name or about when code runs.
@@ -77,20 +83,12 @@ _SEARCH_FOR_A_FILE = re.compile(
 _MACRO_STACK_OPERATOR = re.compile(r"^(?![ \t]*#[ \t]*pragma\b).*\b(?:push|pop)_macro\b", re.M)
 
 _PTX_DECLARATION = re.compile(r"^\.(?:\w+ +\.)*(?:func|const|global|shared)\b.*", re.M)
+_PTX_EMPTY_OBJECT = re.compile(r"\.global \.align 1 \.b8 \S+\[1\];")
 _PTX_PARAMETERS_OR_VALUE = re.compile(r"\(.*?\)|=.*")
 _PTX_NAME = re.compile(r"(?<![.\w])[A-Za-z_$][\w$]*")
 
 # It keeps two batches from scanning the same preamble at once.
 _lock = threading.Lock()
-
-
-def _construct_in_preamble(preamble: Preamble) -> Iterator[str]:
-    """Reasons to compile every member alone."""
-    code = features.without_literals(preamble.own_code)
-    yield from _self_descriptions(preamble.own_text, code)
-    # nm lists one of an inline function like a function, so it would not be seen in the object.
-    if _THREAD_LOCAL.search(code):
-        yield "its preamble has a variable for each thread, of which each candidate needs its own"
 
 
 def _construct_in_body(preamble: Preamble, body: Body) -> Iterator[str]:
@@ -102,8 +100,15 @@ def _construct_in_body(preamble: Preamble, body: Body) -> Iterator[str]:
     yield from _symbols_in_assembly(preamble, body)
     if digraph := _DIGRAPH.search(code):
         yield f'it has the digraph {digraph[0]} below "op.h"'
-    if _KERNEL in preamble.own_code and _SETS_UP_A_KERNEL in preamble.own_code + code:
+    # A preamble that sets them for each launch, as CUTLASS does, leaves nothing for another candidate to undo.
+    sets_once = _SETS_UP_A_KERNEL in preamble.own_code and _may_keep_state(code)
+    if _KERNEL in preamble.own_code and (sets_once or _SETS_UP_A_KERNEL in code):
         yield "it may set attributes of a kernel of its preamble, which candidates would share"
+
+
+def _may_keep_state(code: str) -> bool:
+    outside = [one.code for one in declared(code) if one.kind in (Kind.OTHER, Kind.FUNCTION, Kind.MEMBER)]
+    return bool(_STATIC_VARIABLE.search(code)) or not all(map(_STATELESS.search, outside))
 
 
 def _directives(body: Body) -> Iterator[str]:
@@ -120,8 +125,10 @@ def _self_descriptions(text: str, code: str) -> Iterator[str]:
     """`code` is `text` without its directives and literals."""
     if any(UNIT_NAME in line and not line.startswith("#") for line in text.split("\n")):
         yield "it uses __BASE_FILE__"
-    if name := _NAMES_ITS_SCOPE.search(_FAILED_ASSERTION.sub("", code)):
-        yield f"it uses {name[0]}, which would name the candidate's namespace"
+    for name in _NAMES_ITS_SCOPE.finditer(code):
+        start = max(code.rfind(end, 0, name.start()) for end in ";{}") + 1
+        if not _ONLY_SHOWN.fullmatch(code, start, name.start()):
+            yield f"it uses {name[0]}, which would name the candidate's namespace"
 
 
 def _declarations_of_outsiders(code: str) -> Iterator[str]:
@@ -205,10 +212,20 @@ def _functions_lost_to_global_types(
         # The toolkit launches only kernels that it declares or is handed, though it often calls those `kernel`.
         is_kernel = _LOOKUP_KERNEL in function.attributes
         is_called = features.may_call(preamble.own_code, name) if is_kernel else preamble.may_call(name)
+        if is_called and function.kind is Kind.IMPORTED:
+            is_called = _may_import_function(preamble, name, declarations)
         if is_called or name in _CALLED_IMPLICITLY:
             yield f"its preamble may call its '{name}'"
         if name in imported or _may_be_out_of_sight(name, declarations):
             yield f"it may find its '{name}' through the type of an argument"
+
+
+def _may_import_function(preamble: Preamble, name: str, declarations: Sequence[Declaration]) -> bool:
+    """Constructing a type looks like a call too, but no argument leads to it."""
+    imports = [one for one in declarations if one.kind is Kind.IMPORTED]
+    opened = preamble.scope(frozenset(word for one in imports for word in re.findall(lexer.NAME, one.code)))
+    is_own = any(one.name == name and one.kind is not Kind.IMPORTED for one in declarations)
+    return is_own or not opened.has(name) or opened.may_have_function(name)
 
 
 def _functions_lost_to_own_types(preamble: Preamble, body: Body, own: Sequence[Declaration]) -> Iterator[str]:
@@ -265,6 +282,15 @@ def check_symbols(listing: Collection[tuple[str, str]]) -> None:
             raise _shared_variable(name)
 
 
+def check_thread_variables(built: bytes) -> None:
+    """nm lists one of an inline function like a function."""
+    for name in elf.thread_variables(built):
+        if NAMESPACE not in name and not _is_shareable(name):
+            raise Inseparable(
+                f"its preamble has a variable for each thread, {name}, of which each candidate needs its own"
+            )
+
+
 def check_headers(read: Collection[str], added_folder: Path | None) -> None:
     """`read` are the project's files. A batch has `added_folder` on the search path of all of them."""
     for path in read:
@@ -291,7 +317,8 @@ def _check_search(search: re.Match[str], path: Path, folder: Path) -> None:
 
 def _check_preprocessed(text: str) -> None:
     batch = preprocessed.cut(text)
-    if reason := next(_construct_in_preamble(batch.preamble), None):
+    own = batch.preamble
+    if reason := next(_self_descriptions(own.own_text, features.without_literals(own.own_code)), None):
         raise Inseparable(reason)
     reasons = {body.candidate_id: next(_reasons(batch.preamble, body), None) for body in batch.bodies}
     if first := next(filter(None, reasons.values()), None):
@@ -318,10 +345,15 @@ def _check_ptx(ptx: str) -> None:
                 alignments.update(re.findall(r"\.align (\d+)", line))
             elif NAMESPACE in line:
                 raise _defined_elsewhere(line)
-        elif NAMESPACE not in line:
+        elif NAMESPACE not in line and not _is_idle_tag(line, ptx):
             _check_preamble_definition(_ptx_name(line), kinds)
     if len(alignments) > 1:
         raise Inseparable("its dynamic shared memory has different alignments, and all would get the largest")
+
+
+def _is_idle_tag(declaration: str, ptx: str) -> bool:
+    """An empty object that no instruction names, such as CuTe's `_`."""
+    return _PTX_EMPTY_OBJECT.fullmatch(declaration) is not None and ptx.count(_ptx_name(declaration)) == 1
 
 
 def _check_preamble_definition(name: str, kinds: list[str]) -> None:

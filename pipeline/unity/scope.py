@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 
 from pipeline.nvcc import lexer
 from pipeline.nvcc.lexer import NAME, NAME_CHARACTER
-from pipeline.unity.declarations import declared
+from pipeline.unity.declarations import Kind, declared
 from pipeline.unity.tokens import NotUnderstood
 
 _BRACE_OR_LITERAL = re.compile("|".join([r"\{", r"\}", lexer.STRING, lexer.CHARACTER]))
@@ -45,12 +45,23 @@ class Scope:
             if now_used == used:
                 break
             used = now_used
+        self._used = used
 
     def has(self, name: str) -> bool:
         """Whether the name may be declared in this scope."""
         if name not in self._has:
             self._has[name] = any(_may_declare(statement, name) for statement in self._statements_with(name))
         return self._has[name]
+
+    def may_have_function(self, name: str) -> bool:
+        """Of this name, declared here or brought in by a using-declaration."""
+        declarator = re.compile(rf"{re.escape(name)}(?:\s*\)?\s*\(|\s*;)")
+        # What comes from a namespace that is open is found there.
+        is_open = re.compile(
+            rf"\s*using\s+(?:::)?(?:(?:{'|'.join(self._used)})\s*::\s*)+{re.escape(name)}\s*;+"
+        ).fullmatch
+        statements = [one for one in self._statements_with(name) if declarator.search(one) and not is_open(one)]
+        return any(_may_declare(statement, name, (Kind.FUNCTION, Kind.IMPORTED)) for statement in statements)
 
     def _statements_with(self, name: str) -> Iterator[str]:
         outline = self._outline
@@ -74,9 +85,9 @@ def used_namespaces(code: str, already_used: frozenset[str] = frozenset()) -> fr
     return frozenset(used)
 
 
-def _may_declare(statement: str, name: str) -> bool:
+def _may_declare(statement: str, name: str, kinds: Collection[Kind] = tuple(Kind)) -> bool:
     try:
-        return any(declaration.name == name for declaration in declared(statement))
+        return any(one.name == name and one.kind in kinds for one in declared(statement))
     except NotUnderstood:
         return True
 

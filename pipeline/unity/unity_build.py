@@ -68,9 +68,10 @@ class UnityBuild:
         """An object that exports only its members' entry points, with `suffix` added to their names."""
         if not batch.is_shared:
             return self._candidates.compile(batch.members[0], batch.targets, suffix)
-        built = self.compiler.compile(self.args(batch), safety.inspect_stage, str(self.op.source))
+        built = self._candidates.run_nvcc(self.args(batch), batch.targets, safety.inspect_stage)
         inputs = self._with_sources(built.inputs)
         safety.check_symbols(host.symbol_table(self.compiler, built.data))
+        safety.check_thread_variables(built.data)
         data = self._candidates.privatize([built.data], batch.members, suffix)
         # Each member repeats the file's warnings.
         warnings = re.split(r"(?<=\n\n)", built.printed)
@@ -103,6 +104,7 @@ class UnityBuild:
         return []
 
     def explain_alone(self, members: Sequence[Candidate], reason: str) -> None:
+        events.emit(events.Alone(self.op.name, reason))
         for member in members:
             events.emit(events.Detail(f"{self.op.source}: {member} is compiled alone: {reason}"))
 

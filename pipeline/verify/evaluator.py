@@ -6,12 +6,14 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.compile.candidates import Candidates
 from pipeline.device.device import Device
 from pipeline.device.linker import LINKERS
 from pipeline.device.outcome import DESCRIPTIONS, Outcome
 from pipeline.device.pools import Pools
+from pipeline.emulator import identity
 from pipeline.errors import CannotEmulate, CompileError, PipelineError, Rejected
 from pipeline.model import space
 from pipeline.model.archs import Backend, Target
@@ -20,7 +22,7 @@ from pipeline.model.op import Candidate, Variant, Workload, label
 from pipeline.model.space import Default, candidates_of
 from pipeline.project import layout
 from pipeline.store.inputs import Inputs, merged
-from pipeline.system import events
+from pipeline.system import events, files
 from pipeline.system.workers import Pool
 from pipeline.verify import diagnosis, reads
 from pipeline.verify.baseline import Baseline, build_comparer
@@ -30,6 +32,11 @@ from pipeline.verify.result_cache import ResultCache
 from pipeline.verify.trial_worker import TrialWorker
 
 _LIBRARIES_PER_WORKER = 300  # they are never unloaded, so a worker is retired in time
+
+
+class _Code(NamedTuple):
+    digest: str
+    inputs: Inputs
 
 
 class Evaluator:
@@ -105,19 +112,15 @@ class Evaluator:
 
     def recall(self, candidate: Candidate, final: bool = False) -> Outcome | None:
         """If its sources are as they were, or it has been built and its code is."""
-        if self._ships(candidate):
-            self._builds.build([candidate])
-        elif found := self.result_cache.recall(candidate, final):
+        if not self._ships(candidate) and (found := self.result_cache.recall(candidate, final)):
             self._sources.add(found.inputs)
             return found.outcome
-        built = self._builds.results.get(candidate)
-        if not isinstance(built, Loadable):
+        code = self._code(candidate)
+        found = self.result_cache.recall(candidate, final, code.digest) if code else None
+        if not code or not found:
             return None
-        found = self.result_cache.recall(candidate, final, self._code(candidate, built))
-        if not found:
-            return None
-        self._sources.add(built.inputs | found.inputs)
-        self._remember_by_sources(found.outcome, final, built.inputs | found.inputs)
+        self._sources.add(code.inputs | found.inputs)
+        self._remember_by_sources(found.outcome, final, code.inputs | found.inputs)
         return found.outcome
 
     def rebuild(self, candidate: Candidate) -> None:
@@ -231,8 +234,8 @@ class Evaluator:
             self._remember_by_sources(outcome, final, built.inputs | read)
             self.result_cache.set_last_batch(candidate, batch)
         # Other causes name lines, which a comment would move.
-        if outcome.status in ("ok", "refused"):
-            self.result_cache.remember(outcome, final, read, self._code(candidate, built))
+        if outcome.status in ("ok", "refused") and (code := self._code(candidate)):
+            self.result_cache.remember(outcome, final, read, code.digest)
         return outcome
 
     def _with_cure(self, error: CannotEmulate, candidate: Candidate) -> CannotEmulate:
@@ -288,10 +291,17 @@ class Evaluator:
         self._sources.add(built.inputs)
         return built
 
-    def _code(self, candidate: Candidate, built: Loadable) -> str:
-        """One that ships has other duties, even if its library is the same."""
+    def _code(self, candidate: Candidate) -> _Code | None:
+        """None if it has not been built. One that ships has other duties, even if its library is the same."""
         shipping = self._builds.shipping.get(candidate)
-        return f"shipping {shipping.is_winner} {built.code}" if shipping else built.code
+        duties = shipping and (shipping.is_winner, str(self.defaults(candidate.variant)))
+        if shipping and self.device.backend == Backend.EMULATED:
+            same = identity.of(self._candidates.builder, shipping.object, self.target)
+            return _Code(files.key(duties, same), shipping.object.inputs)
+        if shipping:
+            self._builds.build([candidate])
+        built = self._builds.results.get(candidate)
+        return _Code(files.key(duties, built.code, self.target), built.inputs) if isinstance(built, Loadable) else None
 
     def _remember_by_sources(self, outcome: Outcome, final: bool, inputs: Inputs) -> None:
         if not self._ships(outcome.candidate):

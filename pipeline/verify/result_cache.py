@@ -40,14 +40,17 @@ class ResultCache:
             "wrong" in op.tuning.tolerate,
             device.name,
             device.driver,
-            target,
             plain,
             own_digest(),
         ]
-        self._key = compiler.key("trial", recipe.flags(op.nvcc_flags), *facts)
+        self._key_for_any_target = compiler.key("trial", recipe.flags(op.nvcc_flags), *facts)
+        self._key = files.key(self._key_for_any_target, target)
 
     def recall(self, candidate: Candidate, final: bool, code: str = "") -> Remembered | None:
-        """An outcome is kept twice: with its sources among its inputs, and under the digest of its library's `code`."""
+        """An outcome is kept twice: with its sources among its inputs, and under a digest of its `code`.
+
+        That digest must cover whatever the target makes a difference to.
+        """
         found = self._cache.recall(self._outcome_key(candidate, final, code))
         if not found:
             return None
@@ -83,7 +86,9 @@ class ResultCache:
     def _outcome_key(self, candidate: Candidate, final: bool, code: str) -> str:
         workloads = self._op.fitting(self._workloads, candidate.variant)
         rule = space.size_rule(self._op, candidate, self._sm)
-        return files.key(self._key, candidate.id, workloads, str(rule), final, code)
+        return files.key(
+            self._key_for_any_target if code else self._key, candidate.id, workloads, str(rule), final, code
+        )
 
     def _batch_key(self, candidate: Candidate) -> str:
         return files.key("batch", self._key, candidate.id)

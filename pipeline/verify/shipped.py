@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pipeline.codegen import kernel
 from pipeline.compile.candidates import Candidates
-from pipeline.compile.objects import by_entry, objects_in
+from pipeline.compile.objects import by_entry, objects_in, read
 from pipeline.compile.objects import shipped as listed_as_shipped
 from pipeline.device.device import Device, Emulator, gpus
 from pipeline.device.outcome import Failure, Outcome
@@ -24,6 +24,7 @@ from pipeline.nvcc import cmdline
 from pipeline.project import layout
 from pipeline.store.inputs import Inputs, merged
 from pipeline.system import jobs
+from pipeline.unity import splitter
 from pipeline.verify import check, compare, coverage, layouts
 from pipeline.verify.builds import Shipping
 from pipeline.verify.evaluator import Evaluator
@@ -95,9 +96,14 @@ def call_package(evaluator: Evaluator, package: Path) -> Inputs:
 
 
 def as_compiled(candidates: Candidates, target: Target) -> dict[Candidate, Shipping]:
-    """The defaults, in the objects that `compile` has made."""
+    """The defaults as `compile` makes them, though perhaps before it has, and so for no other architecture."""
     op = candidates.op
-    objects = by_entry(candidates.builder.compiler, objects_in(layout.objects(op.name)))
+    narrow = Candidates(candidates.builder, op, candidates.defaults, only=target)
+    wanted = {default: targets for default, targets in candidates.defaults.items() if target in targets}
+    compiled = splitter.compile_all(narrow, wanted).values()
+    objects = by_entry(
+        candidates.builder.compiler, (replace(one, inputs=narrow.origins(one.inputs)) for one in compiled)
+    )
     symbols = {default: kernel.entry(op, default) for default in candidates.defaults_for(target)}
     return {default: Shipping(objects[symbol], symbol) for default, symbol in symbols.items()}
 
@@ -129,8 +135,8 @@ def _review_variant(evaluator: Evaluator, variant: Variant) -> dict[str, list[Fi
                 found[f"checks[{number}]"] = worker.process.call(compare.review, trial, timeout=jobs.current().timeout)
     if not op.calling(op.checks, variant):
         found["checks"] = [Finding(Found.USELESS_CHECK, "all their results are empty, so no kernel runs. Add one")]
-    for written, read in layouts.unchecked_aliases(op, variant):
-        why = f"no check lets {written} and {read} be one contiguous tensor. Add one that gives them one shape"
+    for written, other in layouts.unchecked_aliases(op, variant):
+        why = f"no check lets {written} and {other} be one contiguous tensor. Add one that gives them one shape"
         found["may_alias"] = [Finding(Found.USELESS_CHECK, why)]
     return found
 
@@ -149,7 +155,7 @@ def _run(evaluator: Evaluator, group: Sequence[Candidate]) -> list[Outcome]:
 def _shipped_by_target(candidates: Candidates) -> dict[Target, dict[Candidate, Shipping]]:
     name = candidates.op.name
     paths = objects_in(layout.objects(name), layout.dispatch(name) / Backend.REAL)
-    objects = by_entry(candidates.builder.compiler, paths)
+    objects = by_entry(candidates.builder.compiler, map(read, paths))
     found: defaultdict[Target, dict[Candidate, Shipping]] = defaultdict(dict)
     for entry in listed_as_shipped(candidates.op):
         # Winners come after the defaults, and a candidate may be both.

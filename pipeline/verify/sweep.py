@@ -78,6 +78,7 @@ def _path(smoked: Smoked) -> set[tuple[str, bool]]:
 class Sweep:
     def __init__(self, calls: Calls, declared: Sequence[Workload], params: Params, record: Record) -> None:
         """`declared` are the checks that the candidate has passed."""
+        self._ranks: dict[int, tuple[Workload, tuple[bool, int, int]]] = {}
         self._recorded: dict[str, tuple[Workload, Smoked]] = {}
         self._calls = calls
         self._declared = declared
@@ -305,8 +306,11 @@ class Sweep:
 
     def _elements(self, call: Workload) -> tuple[bool, int, int]:
         """An empty dimension tells least, so it comes last."""
-        sizes = [self._calls.size(call, name) for name in self._calls.dimensions(call)]
-        return 0 in sizes, self._calls.largest_tensor(call) or 0, sum(sizes)
+        if id(call) not in self._ranks:
+            sizes = [self._calls.size(call, name) for name in self._calls.dimensions(call)]
+            # Holding the call keeps its id from being used again.
+            self._ranks[id(call)] = call, (0 in sizes, self._calls.largest_tensor(call) or 0, sum(sizes))
+        return self._ranks[id(call)][1]
 
     def _worth(self, call: Workload) -> tuple[int, int, int]:
         """The check to vary has the fewest dimensions of 1 or 0, and the fewest absent arguments."""

@@ -83,13 +83,39 @@ def test_a_miss_and_a_hit_are_what_nvcc_makes(bench, toolkit, case):
     assert bench.refused == []
 
 
-def test_an_error_is_nvccs_own(bench):
-    bench.write("k.cu", "int x = nope;\n")
-    made = bench.agree("-c", "k.cu", *ONE, "-o", "out/k.o")
+@pytest.mark.parametrize(
+    ("text", "words", "times"),
+    [
+        ('#include "nope.h"', "No such file", 0),
+        ("int x = nope;", '"nope" is undefined', 0),
+        ("void f() { int unused; }\n#ifdef __CUDA_ARCH__\nint x = nope;\n#endif", '"nope" is undefined', 0),
+        ("#if __CUDA_ARCH__ == 900\nint x = nope;\n#endif", '"nope" is undefined', None),
+    ],
+)
+def test_an_error_is_nvccs_own_and_is_not_paid_for_twice(bench, text, words, times):
+    real = bench.nvcc
+    bench.nvcc = bench.script("nvcc", f'[[ $* == *--dryrun* || $* != *k.cu* ]] || echo >> calls\nexec {real} "$@"')
+    bench.write("k.cu", f"{text}\n")
+    bench.write("calls", "")
+    args = ["-c", "k.cu", *(SEVERAL if times is None else ONE), *LEAN, "-o", "out/k.o"]
+    made = bench.launch(*args)
+    assert times in (None, len((bench.root / "calls").read_text()))
+    assert made == bench.plain(*args)
     assert made.status != 0
-    assert '"nope" is undefined' in made.stderr
+    assert words in made.stderr
     assert made.files == {}
     assert bench.refused == ["compile error"]
+
+
+def test_a_last_file_borrows_the_idle_cores_of_make(bench):
+    """Its preprocessors wait for each other, so the build ends only if two run at once."""
+    meet = """touch "met.$$" && timeout 60 sh -c 'until [ $(ls met.* | wc -l) -gt 1 ]; do sleep 0.1; done' """
+    host = bench.script("g++", f'if [[ $* == *-E*k.cu* ]]; then {meet} || exit; fi\nexec g++ "$@"')
+    bench.write("Makefile", f"k.o:\n\t+{KP_NVCC} {NVCC} -ccbin={host} -c k.cu {' '.join([*ONE, *LEAN])}\n")
+    done = bench.run("make", "-j2")
+    assert done.returncode == 0, done.stderr
+    assert "jobserver" not in done.stderr  # make counts its tokens at the end
+    assert bench.counts()["object", "run", "new command"] == 1
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""PTX is reused after an edit only if nvcc would have made the same. KP_TEST_EDITS=1000 makes the long run."""
+"""Work is reused after an edit only if nvcc would have made the same. KP_TEST_EDITS=1000 makes the long run."""
 
 import os
 import random
@@ -13,6 +13,7 @@ from pipeline.store.folder import Folder
 from pipeline.system import events
 from pipeline.system.files import Scratch
 from tests.nvcc import edits
+from tests.nvcc.test_peaks import HUNGRY
 from tests.support.launching import Bench
 from tests.support.projects import TOOLKITS
 
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.nvcc
 
 EDITS = int(os.environ.get("KP_TEST_EDITS", "12"))  # for each toolkit
 ARGS = ["-c", "k.cu", "-gencode=arch=compute_90,code=[sm_90,compute_90]", *edits.FLAGS]
+FAMILIES = [[f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in pair] for pair in ((80, 86), (100, 120), (86, 89))]
 INCLUDE = '#include "shared.h"\n'
 HEAVY = """
 template <int N> __global__ void heavy(float* x) {
@@ -54,11 +56,12 @@ def test_seeded_edits_give_nvccs_object(bench, toolkit, tmp_path, monkeypatch):
     bench.nvcc = TOOLKITS[toolkit]
     rng = random.Random(toolkit)
     choices = [0] * len(edits.PLACES)
-    made, reused = Counter(), Counter()
+    made, spared = Counter(), Counter()
     for number in range(EDITS):
         kind = edits.edit(choices, rng)
         # It declares a variable that nvcc warns of, and nothing is reused where there is a warning.
-        args = [*ARGS, "-diag-suppress=20044"]
+        family = FAMILIES[number // 50 % len(FAMILIES)]
+        args = [*(arg for arg in ARGS if "gencode" not in arg), *family, "-diag-suppress=20044"]
         # Without a seed the module id follows the first external function, and some edits change that.
         if number % 200 >= 100:
             args.remove("--frandom-seed=1")
@@ -68,14 +71,17 @@ def test_seeded_edits_give_nvccs_object(bench, toolkit, tmp_path, monkeypatch):
         seen = []
         with events.listening(seen.append):
             built = Compiler(bench.nvcc, cache, Scratch(tmp_path), None, reuse=Reuse.ALWAYS).cached(args)
-        lookups = {(event.kind, event.outcome) for event in seen if isinstance(event, events.Lookup)}
+        lookups = {(event.kind, event.outcome, event.reason) for event in seen if isinstance(event, events.Lookup)}
+        ran = {stage for stage, outcome, _ in lookups if outcome == "run"}
         made[kind] += 1
-        if ("cicc", "run") not in lookups:
-            reused[kind] += any(stage == "device hash" for stage, _ in lookups)
-            plain = bench.plain(*args, "-o", "out/k.o")
-            assert (built.data, built.printed) == (plain.files["k.o"], plain.stderr), choices
-    print(f"edits {dict(made)}, of which a hash spared the optimiser {dict(reused)}")
-    assert reused.total() > 0
+        spared["cicc, by a hash"] += "cicc" not in ran and any(stage == "device hash" for stage, *_ in lookups)
+        spared["cicc, by a family"] += any("another architecture" in reason for *_, reason in lookups)
+        spared["the host compile"] += "assemble" in ran and "host compile" not in ran
+        plain = bench.plain(*args, "-o", "out/k.o")
+        assert (built.data, built.printed) == (plain.files["k.o"], plain.stderr), choices
+    print(f"edits {dict(made)} spared {dict(spared)}")
+    assert spared["cicc, by a hash"] > 0
+    assert spared["the host compile"] > 0
 
 
 def test_only_the_first_edit_hashes_the_old_source_too(bench):
@@ -154,3 +160,15 @@ def test_a_file_that_is_mostly_optimised_is_hashed_unasked(bench):
         bench.write("shared.h", header.replace("failed", word))
         assert bench.launch(*args).status == 0
     assert (bench.ran["device hash"], bench.ran["cicc"]) == (2, 0)
+    bench.write("shared.h", header.replace("i < 200", "i < 201"))
+    assert bench.launch(*args).status == 0
+    assert (bench.ran["device hash"], bench.ran["cicc"]) == (0, 1)
+
+
+@pytest.mark.slow
+def test_one_whose_front_end_is_slow_only_for_the_device_is_not(bench):
+    bench.env = {}
+    for result in (1, 2):
+        bench.write("k.cu", HUNGRY.replace("16", "15") + f"int run() {{ return {result}; }}")
+        assert bench.launch("-c", "k.cu", "-arch=sm_80", "-o", "out/k.o").status == 0
+    assert (bench.ran["device hash"], bench.ran["cicc"]) == (0, 1)

@@ -4,15 +4,19 @@ import pytest
 
 from pipeline.errors import CommandError, PipelineError
 from pipeline.system import jobs, process
+from pipeline.system.memory import Claim
 
 MEGABYTE = 1 << 20
 
 
-def peak_of(cmd):
-    peaks = []
-    process.run(cmd, on_peak=peaks.append)
-    (peak,) = peaks
-    return peak
+@pytest.fixture
+def peak_of(tmp_path):
+    def measure(cmd):
+        claim = Claim(tmp_path, "test", needs=0)
+        process.run(cmd, claim=claim)
+        return claim.peak
+
+    return measure
 
 
 def holding(megabytes):
@@ -49,13 +53,13 @@ def large_parent():
     yield b"x" * (300 * MEGABYTE)
 
 
-def test_a_small_commands_peak_leaves_out_our_own(large_parent):
+def test_a_small_commands_peak_leaves_out_our_own(large_parent, peak_of):
     assert peak_of(["sleep", "0.2"]) < 20 * MEGABYTE
 
 
-def test_a_peak_below_ours_is_still_measured(large_parent):
+def test_a_peak_below_ours_is_still_measured(large_parent, peak_of):
     assert 100 * MEGABYTE < peak_of(holding(100)) < 150 * MEGABYTE
 
 
-def test_so_is_that_of_a_commands_child(large_parent):
+def test_so_is_that_of_a_commands_child(large_parent, peak_of):
     assert 100 * MEGABYTE < peak_of(["bash", "-c", '"$@"; true', "bash", *holding(100)]) < 150 * MEGABYTE

@@ -32,6 +32,11 @@ static_assert({start + counter_step} >= 0, "kp_body");
 
 
 # For each: the preamble, the body, and the reason.
+PICKS = "namespace c { template <class T> auto use(T t) { return pick(t); } }"
+SETS_UP = (
+    f"template <int> {GLOBAL} void k() {{}} template <int N> bool set_up() {{ cudaFuncSetAttribute(k<N>, a, N); }}"
+)
+
 ALONE = {
     "misread_overload": ("int f(int);", "template <int N> enable_if_t<N < 4, int> f(float);", "not understood"),
     "misread_in_preamble": ("template <int N> enable_if_t<N < 4, int> f(int);", "int f(float);", "would hide"),
@@ -73,7 +78,15 @@ ALONE = {
     "like_assert": ("", 'int a = hash("k.cu", 3, __PRETTY_FUNCTION__);', "__PRETTY_FUNCTION__"),
     "typeid": ("", "auto name = typeid(Kernels).name();", "typeid"),
     "assembly": ("", 'int table; void f() { asm volatile("{\\n" "mov.u64 %0,\\ttable;"); }', "names 'table'"),
-    "per_thread": ("inline int& f() { thread_local int n; return n; }", "", "for each thread"),
+    "printed_and_used": ("", 'void f() { int n = printf("%s", __PRETTY_FUNCTION__); }', "__PRETTY_FUNCTION__"),
+    "imported_function": (f"namespace a {{ int pick(float4); }} {PICKS}", "using a::pick;", "may call its 'pick'"),
+    "imported_twice": (
+        f"namespace b {{ int pick(float4); }} namespace a {{ using b::pick; }} {PICKS}",
+        "using a::pick;",
+        "may call its 'pick'",
+    ),
+    "set_once": (SETS_UP, "void f() { static bool done = set_up<1>(); }", "attributes of"),
+    "set_once_globally": (SETS_UP, "bool done; void f() { done = done || set_up<1>(); }", "attributes of"),
     "kernel_state": (f"{GLOBAL} void k() {{}}", "void f() { cudaFuncSetAttribute(k, a, 1); }", "attributes of"),
     "entered": ("", '# 1 "more.h" 1', "#include below"),
     "after_raw_string": ("", 'auto a = R"(\n#)"; int max(int);', "would hide"),
@@ -94,6 +107,13 @@ SHARED = {
     "specialised": ("", "template <class T> struct Wide; template <> struct Wide<int> {}; template struct Wide<int>;"),
     "no_own_type": ("float4 operator+(float4, float4);", "template <class T> void f(T t) { [[likely]] t[0][1]; }"),
     "assertion": ("", 'void f() { __assert_fail ("n", "k.cu", 3, __extension__ __PRETTY_FUNCTION__); }'),
+    "printed": ('void f() { { printf("%s not implemented", __PRETTY_FUNCTION__); } }', ""),
+    "never_true": ("void f() { (static_cast<bool>(0 && __PRETTY_FUNCTION__) ? void(0) : abort()); }", ""),
+    "imported_type": (
+        f"namespace a {{ struct pick {{}}; }} namespace b {{ using a::pick; }} {PICKS}",
+        "using a::pick;",
+    ),
+    "set_each_time": (SETS_UP, "using T = int; constexpr int N = 2; static void f() { set_up<N>(); }"),
     "dynamic_memory": (
         "void f() { extern __attribute__((shared)) int s[]; }",
         "extern __attribute__((shared)) int s[];",

@@ -1,6 +1,7 @@
 """Sharing a unit changes nothing but the time."""
 
 import io
+import os
 import re
 from typing import NamedTuple
 
@@ -68,6 +69,14 @@ CASES = {
     "aligned": ("", "extern __shared__ __align__(64 * sizeof(scalar_t)) char s[];", "*out = s[n];", "alignments"),
     "device_state": ("__device__ int count;", "", "*out = count++;", "a variable, count"),
     "host_state": ("inline int next() { static int n; return n++; }", "int first = next();", DOUBLE, "a variable"),
+    "per_thread": ("inline int& f() { thread_local int n; return n; }", "int first = f();", DOUBLE, "for each thread"),
+    "idle_per_thread": ("template <class T> T& f() { thread_local T n; return n; }", "", DOUBLE, None),
+    "tag": (
+        "struct Tag {}; static const __device__ Tag tag = {};",
+        "__device__ int f(Tag) { return 1; }",
+        "*out = f(tag);",
+        None,
+    ),
     "include": ("", "#include <cfloat>", DOUBLE, "#include below"),
     "extern_c": ("", 'extern "C" int f() { return 1; }', DOUBLE, 'extern "C"'),
     "macro_comment": ("#define SET(v) /* a \\\n b */ \\\n *out = v", "", "SET(3);", None),
@@ -228,3 +237,40 @@ def test_a_candidate_that_does_not_compile_is_rejected_alone(cold, candidates):
         assert error.cmd == alone.value.cmd
         assert error.output == alone.value.output
     assert len(list((cold / "libraries").iterdir())) == 1
+
+
+def test_the_summary_says_why_an_op_was_compiled_alone(project):
+    project.op("lone", kernel_file("lone", DOUBLE, "#include <cfloat>"), dtypes=["float32", "float64"])
+    project.op("joint", kernel_file("joint", DOUBLE), dtypes=["float32", "float64"])
+    (line,) = [line for line in project.doit("compile").output.splitlines() if line.startswith("compiled alone")]
+    assert "lone" in line
+    assert "#include below" in line
+
+
+LIBRARIES = {
+    "cub": (
+        "#include <cub/block/block_reduce.cuh>\n__device__ inline long ceil_div(long a, long b) { return a / b; }",
+        "struct Add { __device__ scalar_t operator()(scalar_t a, scalar_t b) const { return a + b; } };",
+        "*out = cub::BlockReduce<scalar_t, 32>().Reduce(*x, Add{});",
+    ),
+    "cutlass": (
+        "#include <cute/tensor.hpp>\n#include <cutlass/gemm/device/gemm_universal.h>",
+        "using cutlass::half_t;",
+        "*out = float(half_t(float(*x))) * cute::size(cute::make_shape(2, 3));",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_ops_on_nvidias_libraries_share_a_unity_build(project, name):
+    if name == "cutlass":
+        if "KP_TEST_CUTLASS" not in os.environ:
+            pytest.skip("KP_TEST_CUTLASS does not name CUTLASS's headers")
+        project.library(
+            f"include_dirs = ['{os.environ['KP_TEST_CUTLASS']}']\nnvcc_flags = ['--expt-relaxed-constexpr']"
+        )
+    preamble, above, body = LIBRARIES[name]
+    project.op("both", f"{preamble}\n{kernel_file('both', body, above)}".encode(), dtypes=["float32", "float64"])
+    assert "compiled alone" not in project.doit("compile").output
+    assert len(project.objects("build/obj/both")) == 1

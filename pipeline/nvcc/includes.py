@@ -239,7 +239,7 @@ class Includes:
                 states[f"{folder}/{part}"] = ABSENT
 
     def _state_of(self, found: str, watch: Watch) -> str:
-        if found not in self._found:
+        if self._found.get(found, CHANGING) == CHANGING:
             self._found[found] = watch.state(found, PRESENT) if os.path.isfile(found) else FOLDER
         return self._found[found]
 

@@ -86,7 +86,7 @@ def test_a_miss_and_a_hit_are_what_nvcc_makes(bench, toolkit, case):
 @pytest.mark.parametrize(
     ("text", "words", "times"),
     [
-        ('#include "nope.h"', "No such file", 0),
+        ('#include "nope.h"', "No such file", None),
         ("int x = nope;", '"nope" is undefined', 0),
         ("void f() { int unused; }\n#ifdef __CUDA_ARCH__\nint x = nope;\n#endif", '"nope" is undefined', 0),
         ("#if __CUDA_ARCH__ == 900\nint x = nope;\n#endif", '"nope" is undefined', None),

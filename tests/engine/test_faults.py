@@ -128,7 +128,7 @@ def test_a_misbehaving_compiler_is_a_clear_error_and_is_not_cached(project, tmp_
     assert "\n  $ " in run
     eventually(lambda: not project.processes(), 5)
     (project / "armed").unlink()
-    assert project.doit("compile").stages("run") == {"object": 1, "host compile": 1}
+    assert project.doit("compile").stages("run") == {"object": 1, "host compile": 1, "assemble": 1}
 
 
 def test_a_second_run_waits_and_then_finishes(project):

@@ -63,7 +63,7 @@ def test_edits_to_device_code_are_told_from_the_others(tmp_path):
         return bench.run(bench.nvcc, "-E", *args).stdout.encode()
 
     old = preprocessed(SOURCE)
-    bench.plain("-ptx", *args)
+    assert bench.plain("-c", *args).stderr == ""
     used = (tmp_path / "keep/k.cudafe1.gpu").read_bytes()
     reaching = [
         edit for edit in TO_DEVICE + TO_HOST if edits.reaches_device(old, preprocessed(SOURCE.replace(*edit)), used)

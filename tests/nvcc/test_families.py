@@ -17,7 +17,10 @@ BOUNDED = """
 __global__ void __launch_bounds__(256) k(unsigned* out, long n, unsigned a, unsigned b) {
   const long base = blockIdx.x * 512L, left = n - base;
   if (left >= 512) {
-    for (int i = 0; i < 2; ++i) out[base + int(i * 256 + threadIdx.x)] = a + b * unsigned(base + int(i * 256 + threadIdx.x));
+    for (int i = 0; i < 2; ++i) {
+      const int index = i * 256 + threadIdx.x;
+      out[base + index] = a + b * unsigned(base + index);
+    }
   } else {
     for (int i = 0; i < 2; ++i) {
       const long index = i * 256 + threadIdx.x;

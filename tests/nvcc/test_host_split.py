@@ -64,7 +64,7 @@ def test_what_the_host_can_see_does_not(bench, result, edit):
 def test_debug_information_has_the_fatbins_length_of_today(bench):
     """It also names temporary files, so it is held against a clean build."""
     args = ["-c", "k.cu", "-arch=sm_80", *LEAN, "-g", "-o", "out/k.o"]
-    for text in (SOURCE, SOURCE.replace("+= 1", "= tanf(*x)")):
+    for text in (SOURCE, SOURCE.replace(*ON_NEW_LINES)):
         bench.write("k.cu", text)
         edited = bench.launch(*args)
     bench.cache = bench.root / "empty"

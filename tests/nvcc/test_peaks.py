@@ -15,7 +15,7 @@ from tests.support.projects import FILL, LEAN, NVCC
 MEGABYTE = 1 << 20
 LIMIT = 900 * MEGABYTE
 FILES = 4
-# Its front end takes over a third of the limit, from a few lines, so nothing but watching it can tell.
+# Its front end takes over half of the limit, from a few lines, so nothing but watching it can tell.
 HUNGRY = """
 template <int Depth, unsigned Id> struct Tree {
   static constexpr unsigned value = Tree<Depth - 1, 2 * Id>::value * 3 + Tree<Depth - 1, 2 * Id + 1>::value;
@@ -23,7 +23,7 @@ template <int Depth, unsigned Id> struct Tree {
 template <unsigned Id> struct Tree<0, Id> { static constexpr unsigned value = Id; };
 __global__ void NAME(unsigned* out) {
 #ifdef __CUDA_ARCH__
-  *out = Tree<16, 1>::value;
+  *out = Tree<14, 1>::value;
 #endif
 }
 """

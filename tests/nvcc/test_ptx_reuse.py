@@ -169,6 +169,6 @@ def test_a_file_that_is_mostly_optimised_is_hashed_unasked(bench):
 def test_one_whose_front_end_is_slow_only_for_the_device_is_not(bench):
     bench.env = {}
     for result in (1, 2):
-        bench.write("k.cu", HUNGRY.replace("16", "15") + f"int run() {{ return {result}; }}")
+        bench.write("k.cu", HUNGRY + f"int run() {{ return {result}; }}")
         assert bench.launch("-c", "k.cu", "-arch=sm_80", "-o", "out/k.o").status == 0
     assert (bench.ran["device hash"], bench.ran["cicc"]) == (0, 1)

@@ -61,13 +61,14 @@ def test_each_edit_runs_only_its_own_stages(bench):
         assert bench.ran.pop("object") == 1
         return bench.ran
 
-    one_architecture = {"cicc": 1, "ptxas": 1, "fatbinary": 1, "host compile": 1}
+    one_architecture = {"cicc": 1, "ptxas": 1, "fatbinary": 1, "assemble": 1}
+    host_code = {"cudafe++": 1, "host compile": 1, "assemble": 1}
     assert step("inline int", "// a comment\n" * 10 + "inline int") == {"preprocess": 3}
     assert seen[-1] == seen[-2]
-    assert step("return 1", "return 2") == {"preprocess": 3, "cudafe++": 1, "cicc": 2, "host compile": 1}
+    assert step("return 1", "return 2") == {"preprocess": 3, "cicc": 2} | host_code
     assert step("return 90", "return 91") == {"preprocess": 3} | one_architecture
-    assert step("", "", "-Xptxas=-O0") == {"ptxas": 2, "fatbinary": 1, "host compile": 1}
-    assert step("", "", SM86) == {"preprocess": 4, "cudafe++": 1} | one_architecture
+    assert step("", "", "-Xptxas=-O0") == {"ptxas": 2, "fatbinary": 1, "assemble": 1}
+    assert step("", "", SM86) == {"preprocess": 4, "ptxas": 1, "fatbinary": 1} | host_code  # with the PTX for 8.0
     assert len({result.files["k.o"] for result in seen}) == len(seen) - 1
 
 
@@ -76,7 +77,7 @@ def test_a_stage_hits_in_a_plan_for_other_architectures(bench, phase):
     args = [phase, "k.cu", "-Isecond", "-o", "out/k.o", *LEAN]
     bench.launch(*args, SM90)
     bench.launch(*args, SM80, SM86)
-    bench.agree(*args, SM86, SM90)
+    bench.agree(*args, SM80, SM90)
     assert bench.ran["object"] == 1
     assert "cicc" not in bench.ran
     assert "ptxas" not in bench.ran

@@ -10,7 +10,8 @@ ARCHS = '["10.0", "120-virtual"]'
 def test_each_stage_is_cached_by_its_own_inputs(cold):
     cold.sources(archs=ARCHS, fill=FILL + "int host() { return 1; }\n")
     run = cold.doit("compile")
-    everything = {"object": 1, "preprocess": 3, "cudafe++": 1, "cicc": 2, "ptxas": 1, "fatbinary": 1, "host compile": 1}
+    everything = {"object": 1, "preprocess": 3, "cudafe++": 1, "cicc": 2, "ptxas": 1, "fatbinary": 1}
+    everything |= {"host compile": 1, "assemble": 1}
     assert run.stages("run") == everything
     assert run.stages("cached") == {}
     assert run.stages("uncacheable") == {"ptxas verify": 1}

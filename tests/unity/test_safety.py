@@ -80,7 +80,7 @@ ALONE = {
     "assembly": ("", 'int table; void f() { asm volatile("{\\n" "mov.u64 %0,\\ttable;"); }', "names 'table'"),
     "printed_and_used": ("", 'void f() { int n = printf("%s", __PRETTY_FUNCTION__); }', "__PRETTY_FUNCTION__"),
     "imported_function": (f"namespace a {{ int pick(float4); }} {PICKS}", "using a::pick;", "may call its 'pick'"),
-    "imported_twice": (
+    "imported_in_turn": (
         f"namespace b {{ int pick(float4); }} namespace a {{ using b::pick; }} {PICKS}",
         "using a::pick;",
         "may call its 'pick'",

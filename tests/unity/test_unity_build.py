@@ -271,6 +271,7 @@ def test_ops_on_nvidias_libraries_share_a_unity_build(project, name):
             f"include_dirs = ['{os.environ['KP_TEST_CUTLASS']}']\nnvcc_flags = ['--expt-relaxed-constexpr']"
         )
     preamble, above, body = LIBRARIES[name]
-    project.op("both", f"{preamble}\n{kernel_file('both', body, above)}".encode(), dtypes=["float32", "float64"])
+    text = kernel_file("both", body, above).replace("kernel", "own_kernel")  # CUTLASS has a namespace of that name
+    project.op("both", f"{preamble}\n{text}".encode(), dtypes=["float32", "float64"])
     assert "compiled alone" not in project.doit("compile").output
     assert len(project.objects("build/obj/both")) == 1

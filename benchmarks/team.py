@@ -11,7 +11,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-from cache import TARGETS, write_corpus
+from cache import MIXED, TARGETS, corpus, write_corpus
 from harness import CORPUS, Ours, header, real_nvcc, row, verdict, write
 
 from pipeline.cluster.client import Cluster
@@ -40,7 +40,7 @@ def serve(stack, cmd, folder):
 
 def clone(work, nvcc, name):
     tool = Ours(work / name, nvcc)
-    write_corpus(tool)
+    write_corpus(tool, corpus(MIXED))
     write(tool.folder / "kernels/common.cuh", (CORPUS / "common.cuh").read_text())
     tool.configure(TARGETS)
     return tool

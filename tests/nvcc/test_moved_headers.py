@@ -28,7 +28,7 @@ def command(bench, folder, header, *flags):
     ("more", "runs"),
     [
         ("", {"object", "preprocess"}),
-        ("int warns() { int unused; return 0; }", {"cudafe++"}),
+        ("int warns() { int unused; return 0; }", {"cicc"}),
         ("const char* where() { return __FILE__; }", {"host compile"}),
         ("const char* where() { return __builtin_FILE(); }", {"host compile"}),
         ("__global__ void where(const char** p) { *p = __builtin_FILE(); }", {"ptxas"}),

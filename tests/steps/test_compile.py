@@ -9,6 +9,7 @@ ARCHS = '["10.0", "120-virtual"]'
 
 def test_each_stage_is_cached_by_its_own_inputs(cold):
     cold.sources(archs=ARCHS, fill=FILL + "int host() { return 1; }\n")
+    cold.edit("kernels/src/fill.cu", "int host()", "#if __CUDA_ARCH__ == 1200\nstruct Newer;\n#endif\nint host()")
     run = cold.doit("compile")
     everything = {"object": 1, "preprocess": 3, "cudafe++": 1, "cicc": 2, "ptxas": 1, "fatbinary": 1}
     everything |= {"host compile": 1, "assemble": 1}

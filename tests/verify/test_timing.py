@@ -97,7 +97,7 @@ def test_variants_compile_in_shared_units_while_the_gpu_times_another(gpu, tmp_p
     gate = f"""\
         #!/bin/bash
         # {tmp_path}
-        [[ -e armed && $* == *cudafe1.cpp* ]] && ! mkdir first 2>/dev/null || exec g++ "$@"
+        [[ -e armed && $* == *" -S "* ]] && ! mkdir first 2>/dev/null || exec g++ "$@"
         until [ -e running ]; do sleep 0.01; done
         g++ "$@" && touch compiled
         """

@@ -20,7 +20,7 @@ from pipeline.store import counters, setup
 from pipeline.store.cache import Cache
 from pipeline.store.direct_hit import DirectHit
 from pipeline.store.folder import Folder
-from pipeline.store.inputs import is_settled
+from pipeline.store.inputs import is_settled, likeliest_first
 from pipeline.system import events, files, jobs, jobserver, limits, process
 from pipeline.system.jobserver import Jobserver
 
@@ -150,8 +150,7 @@ def _compile(asked: Launch, call: Call, store: Folder, reuse: Reuse) -> None:
     # What stands behind a wrapper can only be found by asking it.
     is_wrapped = compiler.toolchain(args).wrapped or environment.may_vary(compiler.nvcc)
     if is_settled(built.inputs) and not is_wrapped:
-        for snapshot in built.inputs:
-            hit.states.update(snapshot.states.items())
+        hit.states += dict.fromkeys(pair for part in likeliest_first(built.inputs) for pair in part.states.items())
         store.put_sealed(asked.direct_hit_key, hit.sealed(asked.direct_hit_key))
 
 
@@ -160,7 +159,7 @@ def _key_inputs(asked: Launch, call: Call, base: str | None, compiler: Compiler)
     places = [*environment.program_places(asked.named), *toolchain.places(cmdline.host_compiler(call.args))]
     stamps = {path: files.stamp(path) for path in places}
     options_files = cmdline.options_files(cmdline.with_hidden(call.args))
-    states = {(path, files.digest(path)) for path in options_files}
+    states = [(path, files.digest(path)) for path in options_files]
     resolved = [os.path.expanduser(os.environ["KP_BASE_DIR"]), *folders(call.args)] if base else []
     real_paths = {path: os.path.realpath(path) for path in resolved}
     return DirectHit(states, compiler.toolchain(call.args).stamps | stamps, real_paths, written={}, printed=b"")

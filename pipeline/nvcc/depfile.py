@@ -28,9 +28,10 @@ def prerequisites(path: Path) -> list[str]:
 def listed(preprocessed: Iterable[bytes], with_system: bool) -> list[str]:
     """nvcc makes its own depfile from the line markers of the preprocessed files."""
     is_system: dict[bytes, bool] = {}
-    for text in preprocessed:
-        for name, flags in re.findall(rf"\n{lexer.LINE_MARKER}".encode(), b"\n" + text):
-            is_system.setdefault(name, lexer.SYSTEM.encode() in flags)
+    # But for their line numbers, most markers repeat another.
+    distinct = dict.fromkeys(rest for text in preprocessed for rest in re.findall(rb'\n# \d+( ".*)', b"\n" + text))
+    for name, flags in re.findall(rf"\n{lexer.LINE_MARKER}".encode(), b"\n# 1".join([b"", *distinct])):
+        is_system.setdefault(name, lexer.SYSTEM.encode() in flags)
     names = [name for name in is_system if with_system or not is_system[name]]
     # The ones left out are <built-in>, <command-line> and the working folder.
     return [os.fsdecode(name) for name in names if not name.startswith(b"<") and not name.endswith(b"//")]

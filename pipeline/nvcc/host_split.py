@@ -23,6 +23,7 @@ _DATA = re.compile(rb'(?P<label>"fatbinData:\\n"\n)(?:"\.quad .*\n)++')
 _LENGTH = re.compile(rb"(?<=fatbinData\[)\d+")
 _QUAD_BYTES = 8
 _DEVICE_BODY = re.compile(rb"\n#if 0\n(?:.*+\n)*?#endif(?=\n)")
+_REGISTERING = re.compile(rb"\nstatic void __nv_cudaEntityRegisterCallback\( ?void \*\*(?P<name>__T\d+)\).*")
 # What generated code includes, and the source need not have.
 _LATE_HEADERS = ("crt", "fatbinary_section.h", "math_constants.h")
 
@@ -74,7 +75,12 @@ def as_host_sees(generated: bytes) -> bytes:
 
 
 def laid_out_alike(stub: bytes) -> bytes:
-    """A kernel's stub ends on its last statement's line if the kernel has only one line."""
+    """Without two things that follow from kernels' bodies, and show only in debug information.
+
+    A stub ends on its last statement's line if its kernel has only one line. And one parameter is named by the number
+    of temporaries that device code has.
+    """
+    stub = _REGISTERING.sub(lambda function: re.sub(rb"\b%b\b" % function["name"], b"__T", function[0]), stub)
     return stub.replace(b"); }\n", b");\n}\n")
 
 

@@ -33,7 +33,7 @@ class DirectHit:
 
     def __init__(
         self,
-        states: set[tuple[str, str]],
+        states: list[tuple[str, str]],
         stamps: dict[str, str],
         real_paths: dict[str, str],
         written: dict[str, bytes],

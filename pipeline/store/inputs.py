@@ -42,6 +42,11 @@ def merged(several: Iterable[Inputs]) -> Inputs:
     return frozenset().union(*several)
 
 
+def likeliest_first(inputs: Iterable[FileStates]) -> list[FileStates]:
+    """To have changed: a source or its own few headers, before the toolkit's thousands."""
+    return sorted(inputs, key=lambda snapshot: len(snapshot.states))
+
+
 def without(inputs: Inputs, *folders: object) -> Inputs:
     """Leaves out the files below `folders`."""
     prefixes = tuple(f"{folder}/" for folder in folders)
@@ -142,7 +147,7 @@ class Checker(Looker):
 
     def change(self, inputs: Iterable[FileStates]) -> str | None:
         """Describes the first difference from today's files, if there is one."""
-        for snapshot in inputs:
+        for snapshot in likeliest_first(inputs):
             if snapshot.id not in self._changes:
                 self._changes[snapshot.id] = self._first_difference(snapshot)
             if self._changes[snapshot.id]:

@@ -6,11 +6,16 @@ import xxhash
 
 ABSENT = "absent"
 
+_CHUNK_BYTES = 1 << 16  # reading a tool such as cicc whole takes four times as long, in page faults
+
 
 def digest(path: str | os.PathLike[str]) -> str:
+    hashed = xxhash.xxh3_128()
     try:
         with open(path, "rb", buffering=0) as file:
-            return xxhash.xxh3_128_hexdigest(file.readall())
+            while chunk := file.read(_CHUNK_BYTES):
+                hashed.update(chunk)
+        return hashed.hexdigest()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return ABSENT
 

@@ -8,6 +8,9 @@ from pipeline.device.device import Device
 from pipeline.system import jobs
 from pipeline.system.workers import Pool, Worker
 
+# Or glibc gives each launch's registers back to the system, and the next launch takes their pages one by one.
+_KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(64 << 20), "MALLOC_MMAP_THRESHOLD_": str(4 << 20)}
+
 
 class Place(NamedTuple):
     """Where a cluster can start a worker."""
@@ -56,4 +59,4 @@ class Pools:
 
 
 def _one_for_each_job() -> Pool:
-    return Pool([Worker() for _ in range(jobs.current().count)])
+    return Pool([Worker(_KEEP_FREED_MEMORY) for _ in range(jobs.current().count)])

@@ -32,7 +32,7 @@ NAME = rf"(?!\d){NAME_CHARACTER}+"
 NUMBER = r"\.?\d(?:[eEpP][+-]|'?[\w.])*"
 HEADER_NAME = r'<(?P<angled>[^>\n]+)>|"(?P<quoted>[^"\n]+)"'
 # In preprocessed text. Among the flags, 1 enters a file, 2 returns to one, and 3 marks a system header.
-LINE_MARKER = r'# \d+ "(?P<path>(?:[^"\\\n]|\\.)*)"(?P<flags>[ \d]*)'
+LINE_MARKER = r'# \d+ "(?P<path>[^"\\\n]*(?:\\.[^"\\\n]*)*)"(?P<flags>[ \d]*)'
 ENTERS, SYSTEM = "1", "3"
 
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(?P<name>\w+)(?P<rest>(?:\\\n|.)*)", re.M)

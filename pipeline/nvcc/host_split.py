@@ -6,7 +6,7 @@ instead, stop the compiler before it assembles, and run the assembler as a stage
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,8 +22,10 @@ _LINK_NAME = "kp-embedded.fatbin"  # the assembler looks in the working folder f
 _DATA = re.compile(rb'(?P<label>"fatbinData:\\n"\n)(?:"\.quad .*\n)++')
 _LENGTH = re.compile(rb"(?<=fatbinData\[)\d+")
 _QUAD_BYTES = 8
-_DEVICE_BODY = re.compile(rb"\n#if 0\n(?:.*+\n)*?#endif(?=\n)")
+_DEVICE_BODY = re.compile(rb"\n#if 0\n(?:.*+\n)*?#endif(?=\n(?P<marker>\n*# \d)?)")
 _REGISTERING = re.compile(rb"\nstatic void __nv_cudaEntityRegisterCallback\( ?void \*\*(?P<name>__T\d+)\).*")
+_ID_MACRO = b"_NV_ANON_NAMESPACE"
+_DIRECTIVES_ON_ID_MACRO = 3  # define, ifdef and undef
 # What generated code includes, and the source need not have.
 _LATE_HEADERS = ("crt", "fatbinary_section.h", "math_constants.h")
 
@@ -71,16 +73,25 @@ def as_host_sees(generated: bytes) -> bytes:
     """Without device functions' bodies, which cudafe++ puts under `#if 0`. Every other line keeps its number."""
     if any(b"\n#" in string for string in raw_strings(generated)):
         return generated
-    return _DEVICE_BODY.sub(lambda body: b"\n" * body[0].count(b"\n"), generated)
+    return _DEVICE_BODY.sub(lambda body: b"" if body["marker"] else b"\n" * body[0].count(b"\n"), generated)
+
+
+def without_idle_names(texts: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Two names in the generated files change with device code or with each run, and only debug information has them.
+
+    One parameter is named by the number of temporaries that kernels have. One macro holds the module id.
+    """
+    is_macro_used = sum(text.count(_ID_MACRO) for text in texts.values()) > _DIRECTIVES_ON_ID_MACRO
+
+    def renamed(text: bytes) -> bytes:
+        text = _REGISTERING.sub(lambda function: re.sub(rb"\b%b\b" % function["name"], b"__T", function[0]), text)
+        return text if is_macro_used else re.sub(rb"\n#define %b \w+" % _ID_MACRO, b"\n", text)
+
+    return {path: renamed(text) for path, text in texts.items()}
 
 
 def laid_out_alike(stub: bytes) -> bytes:
-    """Without two things that follow from kernels' bodies, and show only in debug information.
-
-    A stub ends on its last statement's line if its kernel has only one line. And one parameter is named by the number
-    of temporaries that device code has.
-    """
-    stub = _REGISTERING.sub(lambda function: re.sub(rb"\b%b\b" % function["name"], b"__T", function[0]), stub)
+    """A kernel's stub ends on its last statement's line if the kernel has only one line."""
     return stub.replace(b"); }\n", b");\n}\n")
 
 

@@ -235,6 +235,8 @@ class StageCache:
     def _look_as_host(self, stage: Stage) -> None:
         """Takes new digests of the generated files, from the part of them that the host compiler doesn't skip."""
         texts = {path: host_split.as_host_sees(self._generated[path]) for path in stage.reads}
+        if not keys.host_records_positions(self._plan):
+            texts = host_split.without_idle_names(texts)
         self._digests |= {path: files.key(text) for path, text in texts.items()}
         texts |= {path: host_split.laid_out_alike(texts[path]) for path in named(texts, ".stub.c")}
         without_lines = {path: keys.digest_without_lines(text) for path, text in texts.items()}

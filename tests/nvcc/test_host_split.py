@@ -41,6 +41,27 @@ def test_a_kernel_edit_keeps_it(bench, toolkit, flags):
     assert host_compiles(bench, ON_NEW_LINES, flags) == 0
 
 
+@pytest.mark.parametrize("toolkit", TOOLKITS)
+def test_so_do_new_statements_and_temporaries_in_a_file_of_templates_that_asks_for_lines(bench, toolkit):
+    """As behind PyTorch's headers. With no external function, the module id is new in each compile."""
+    bench.nvcc = toolkit
+    source = """\
+struct Pair { float a, b; __attribute__((device)) Pair twice() const { return {a + a, b + b}; } };
+template <class T> __global__ void k(T* x) {
+  *x += 1;
+}
+template <class T> int run(T* x) { k<<<1, 1>>>(x); return __builtin_LINE(); }
+template int run(float*);
+"""
+    edit = ("+= 1;", "+= Pair{x[1], x[2]}.twice().twice().b; if (x[3]) { for (; x[4] < 2;) ++x[4]; }")
+    assert host_compiles(bench, edit, source=source) == 0
+
+
+def test_a_module_id_that_names_a_kernel_is_not_ignored(bench):
+    source = "namespace { __global__ void k(float* x) { *x += 1; } }\nvoid first() { k<<<1, 1>>>(nullptr); }\n"
+    assert host_compiles(bench, ("first", "other"), source=source) == 1
+
+
 def test_a_warning_is_replayed_until_its_line_moves(bench):
     warning = ["-Xcompiler=-Wall,-Wextra"]
     assert host_compiles(bench, ON_ITS_LINE, warning) == 0

@@ -41,7 +41,6 @@ class Request(Struct, frozen=True):
 
     stage: Stage
     key_inputs: KeyInputs
-    alias_key: str | None  # None if moved lines count
     inputs: Inputs  # the files whose times are among the key inputs
 
     @property
@@ -70,6 +69,7 @@ class StageCache:
         self._host_spoke = False
         self._vetted_texts: dict[str, str] = {}
         self._generated: dict[str, bytes] = {}  # what the host compiler reads, by path
+        self._seen_by_host: dict[str, bytes] = {}  # the part of that which it does not skip
         self._of_cicc: dict[Stage, Outputs] = {}
 
     @property
@@ -89,7 +89,7 @@ class StageCache:
         recorded = {path: f"{time} {_size(path)}" for path, time in times.items()}
         key_inputs = keys.key_inputs(stage, self._plan, self._site, self._digests, recorded)
         inputs = frozenset({FileStates.of(times)} if times else ())
-        return Request(stage, key_inputs, self._alias_key(stage), inputs)
+        return Request(stage, key_inputs, inputs)
 
     def lower_twins(self, stage: Stage) -> list[Stage]:
         return families.lower_twins(stage, self._plan, self._site.families)
@@ -110,7 +110,7 @@ class StageCache:
     def obtain(self, request: Request, on_files: Callable[[], object] = object) -> Done:
         """Puts the stage's files in place, and counts the hit or the miss.
 
-        Finding out what a source's headers depend on takes a while, so `on_files` may be called before that.
+        Storing them, and finding out what headers depend on, takes a while. So `on_files` may be called before that.
         """
         stage = request.stage
         try:
@@ -118,7 +118,7 @@ class StageCache:
                 return self._verify(request)
             if stage.reads_source:
                 return self._from_source(request, on_files)
-            return self._from_files(request)
+            return self._from_files(request, on_files)
         except CompileError as error:
             self._hear(stage, error.output)
             raise
@@ -126,8 +126,8 @@ class StageCache:
     def restore(self, request: Request) -> Done | None:
         """Puts the files of a stage that doesn't read the source in place, if the cache has them."""
         entry = self._store.get(request.key)
-        if not entry and request.alias_key:
-            entry = self._follow_alias(request.alias_key)
+        if not entry and (alias_key := self._alias_key(request.stage)):
+            entry = self._follow_alias(alias_key)
         return self._restored(request, entry) if entry else None
 
     def _restored(self, request: Request, entry: Entry) -> Done:
@@ -170,7 +170,7 @@ class StageCache:
             self._vetted_texts[digest] = keys.digest_without_lines(preprocessed)
         return self._vetted_texts[digest]
 
-    def _from_files(self, request: Request) -> Done:
+    def _from_files(self, request: Request, on_files: Callable[[], object]) -> Done:
         stage = request.stage
         done = self.restore(request)
         reuser = None if done else self._reuser(request)
@@ -182,13 +182,15 @@ class StageCache:
             return done
         events.emit(events.Lookup(stage.kind, "run", "new input"))
         outputs = self._executor.make(stage)
+        done = self._accept(request, outputs)
+        on_files()
         self._store.put(request.key, outputs.as_entry())
         # A warning names its line, so it can't be replayed for moved code.
-        if request.alias_key and not outputs.printed:
-            self._store.put(request.alias_key, {"key": request.key.encode()})
+        if not outputs.printed and (alias_key := self._alias_key(stage)):
+            self._store.put(alias_key, {"key": request.key.encode()})
         if reuser and not outputs.printed:
             reuser.remember(request.key, outputs.seconds, outputs.front_end_seconds)
-        return self._accept(request, outputs)
+        return done
 
     def _reuser(self, request: Request) -> PtxReuse | None:
         """Where lines show, PTX can't outlive an edit."""
@@ -196,7 +198,7 @@ class StageCache:
         if (
             stage.kind != CICC
             or self._site.reuse == Reuse.OFF
-            or not request.alias_key
+            or not self._alias_key(stage)
             or not ptx_reuse.can_reuse(stage)
         ):
             return None
@@ -238,13 +240,21 @@ class StageCache:
         if not keys.host_records_positions(self._plan):
             texts = host_split.without_idle_names(texts)
         self._digests |= {path: files.key(text) for path, text in texts.items()}
+        self._seen_by_host = texts
+
+    def _look_as_host_without_lines(self) -> None:
+        """It takes a pass over megabytes, so it waits until the host compile's own key has missed."""
+        texts, self._seen_by_host = self._seen_by_host, {}
         texts |= {path: host_split.laid_out_alike(texts[path]) for path in named(texts, ".stub.c")}
         without_lines = {path: keys.digest_without_lines(text) for path, text in texts.items()}
         if all(without_lines.values()):
             self._digests_without_lines |= without_lines
 
     def _alias_key(self, stage: Stage) -> str | None:
+        """None if moved lines count."""
         ignores_lines = self._host_ignores_lines if stage.kind == HOST else self._ignores_lines
+        if ignores_lines and stage.kind == HOST:
+            self._look_as_host_without_lines()
         if not ignores_lines or self._digests_without_lines.keys().isdisjoint(stage.reads):
             return None
         digests = self._digests | self._digests_without_lines

@@ -32,6 +32,7 @@ __all__ = [
     "task_compile",
     "task_dispatch",
     "task_doctor",
+    "task_gpus",
     "task_graph",
     "task_link",
     "task_replay",
@@ -159,7 +160,7 @@ def task_wheel() -> Task:
 
 
 def task_replay() -> Task:
-    """Write a program that runs one candidate on its checks: doit replay OP [only=...]"""
+    """Write a program that runs one candidate on its checks: doit replay OP [GPU] [only=...]"""
 
     def write(words: list[str]) -> str:
         from pipeline.commands import replay
@@ -178,6 +179,17 @@ def task_compare() -> Task:
         return command.write(_run().context, words, _run().command_line)
 
     return queries.task_with_words("compare", write) | {"task_dep": _all_compiled()}
+
+
+def task_gpus() -> Task:
+    """Show each op by real GPU: the code that loads there, whether it was verified, and whose winners it takes"""
+
+    def look() -> str:
+        from pipeline.commands import gpus
+
+        return gpus.describe(_run().library)
+
+    return queries.task("gpus", look) | {"task_dep": _for_each_op("verify")}
 
 
 def task__snapshot() -> Task:

@@ -1,4 +1,4 @@
-"""`doit replay OP`: a program that runs one candidate on its checks in one process, for a debugger or a profiler."""
+"""`doit replay OP [GPU]`: a program that runs one candidate on its checks in one process, as for a debugger."""
 
 import pickle
 import stat
@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.compile.candidates import Candidates
-from pipeline.device.device import Device, chosen
+from pipeline.device.device import Device, Emulator, chosen
 from pipeline.device.linker import LINKERS
 from pipeline.errors import PipelineError, suggestion
-from pipeline.model import space
+from pipeline.model import archs, gpus, space
 from pipeline.model.archs import Target
+from pipeline.model.gpus import Model
 from pipeline.model.library import Library
 from pipeline.model.op import Candidate, Op, label
 from pipeline.model.space import Defaults
@@ -41,7 +42,8 @@ sys.exit(replay.main(__file__))
 
 def write(context: BuildContext, words: Sequence[str]) -> str:
     op = _named_op(context.library, words)
-    device, target = _place(op)
+    imitated = gpus.named(words[1]) if words[1:] else None
+    device, target = (Emulator(), _serving(op, imitated)) if imitated else _place(op)
     candidate = _candidate(op, target, context.settings.only)
     folder = layout.REPLAYS / op.name
     files.remove(folder)
@@ -49,11 +51,14 @@ def write(context: BuildContext, words: Sequence[str]) -> str:
     alone = Candidates(context.builder, op, defaults={})
     link = LINKERS[device.backend].loadable
     built = Builds(with_flags(alone, diagnosis.WITH_LINES), target, link, folder).loadable(candidate)
-    files.write(folder / replay.PLAN, pickle.dumps(_plan(op, candidate, device, target, built.entry)))
+    files.write(
+        folder / replay.PLAN,
+        pickle.dumps(_plan(op, candidate, device, target, imitated or Model(target.sm), built.entry)),
+    )
     program = _write_program(folder)
     return "\n".join(
         [
-            f"{op.name} {candidate}, for {target} on {device.title}",
+            f"{op.name} {candidate}, for {target} on {device.title}" + (f" as {imitated}" if imitated else ""),
             _first_run(op, folder, device),
             f"wrote {program} and {folder / replay.ARRAYS}",
         ]
@@ -61,10 +66,10 @@ def write(context: BuildContext, words: Sequence[str]) -> str:
 
 
 def _named_op(library: Library, words: Sequence[str]) -> Op:
-    if len(words) != 1:
-        raise PipelineError("name one op, as in: doit replay OP [only=dtype:float16,BLOCK:128]")
+    if len(words) not in (1, 2):
+        raise PipelineError("name one op, as in: doit replay OP [GPU] [only=dtype:float16,BLOCK:128]")
     ops = {op.name: op for op in library.ops}
-    (name,) = words
+    name = words[0]
     for disabled in library.disabled_ops:
         if disabled.name == name:
             raise PipelineError(f"{name} is disabled: {disabled.reason}")
@@ -81,6 +86,13 @@ def _place(op: Op) -> tuple[Device, Target]:
             return device, device.targets_for(op)[0]
     reasons = "; ".join(device.why_not(op) if not device.targets_for(op) else "its GPU is remote" for device in devices)
     raise PipelineError(f"{op.name} can't run on this machine: {reasons}")
+
+
+def _serving(op: Op, gpu: Model) -> Target:
+    target = archs.serving(op.targets, gpu.sm)
+    if not target or target not in op.emulated_targets:
+        raise PipelineError(f"{op.name} has no code that the emulator can run as {gpu}")
+    return target
 
 
 def _candidate(op: Op, target: Target, only: Only | None) -> Candidate:
@@ -105,14 +117,14 @@ def _candidate(op: Op, target: Target, only: Only | None) -> Candidate:
     raise PipelineError(f"only: the restrictions of {op.name} allow no candidate with {label(variant | fixed)}")
 
 
-def _plan(op: Op, candidate: Candidate, device: Device, target: Target, entry: Entry) -> Plan:
+def _plan(op: Op, candidate: Candidate, device: Device, target: Target, gpu: Model, entry: Entry) -> Plan:
     """Which checks are derived depends on how the candidate behaves, so they are run here to find out."""
     variant = candidate.variant
     rule = space.size_rule(op, candidate, target.sm)
     is_winner = candidate != Defaults(op).of(variant, target.sm)[0].candidate or bool(tuning_file.paths(op))
     with _worker(device) as process:
-        worker = TrialWorker(process, op, variant, target.sm, layout.harness(device.backend), read=set())
-        trials = candidate_run.trials_of(worker, device, candidate, entry, is_winner)
+        worker = TrialWorker(process, op, variant, gpu, layout.harness(device.backend), read=set())
+        trials = candidate_run.trials_of(worker, device, target.sm, candidate, entry, is_winner)
     declared = map(worker.checked, op.calling(op.checks, variant, rule))
     # The emulator can only smoke-run these. At full size, the reference may need minutes for one.
     timed = map(

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import jinja2
 
+from pipeline.commands import gpus
 from pipeline.compile import objects
 from pipeline.compile.builder import Builder
 from pipeline.compile.objects import Shipped
@@ -196,6 +197,7 @@ def write(context: BuildContext, graph: Graph, records: Records) -> str:
         length=max(piece.ts + piece.dur for piece in slices) or 1,
         timeline={category: [piece for piece in slices if piece.cat == category] for category in trace.CATEGORIES},
         lookups=lookups,
+        served=list(gpus.rows(library)),
         kernels=_kernels(library, graph, records),
         searches={op: found for op, found in searches.items() if found},
         recorded={op.name: rows for op in library.ops if (rows := list(recorded(op)))},

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline.model.archs import Target
+from pipeline.model.gpus import Model
 from pipeline.model.op import Candidate, Op
 from pipeline.model.winner import DispatchEntry
 from pipeline.nvcc import host
@@ -58,11 +59,23 @@ class Shipped(msgspec.Struct, frozen=True):
     candidate: Candidate
     target: Target
     symbol: str
-    is_winner: bool = False
+    won_on: Model | None = None  # with the name that its driver gives the GPU
+
+    @property
+    def is_winner(self) -> bool:
+        return self.won_on is not None
 
 
 def listed(entries: Sequence[DispatchEntry]) -> list[Shipped]:
-    return [Shipped(entry.candidate, entry.target, entry.symbol, entry.winner is not None) for entry in entries]
+    return [
+        Shipped(
+            entry.candidate,
+            entry.target,
+            entry.symbol,
+            Model(entry.winner.sm, entry.winner.device) if entry.winner else None,
+        )
+        for entry in entries
+    ]
 
 
 def encode_shipped(entries: Sequence[DispatchEntry]) -> bytes:

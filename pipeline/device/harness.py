@@ -3,10 +3,11 @@
 import ctypes
 import os
 import re
+from collections import defaultdict
 from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_void_p
 from enum import IntEnum
 from functools import cache
-from itertools import count, takewhile
+from itertools import compress, count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from pipeline.device.outcome import Declined, Failure, OutOfMemory, Thrown
 from pipeline.errors import CannotEmulate, PipelineError
 from pipeline.model.archs import Backend
 from pipeline.model.findings import Finding, Found
+from pipeline.model.gpus import MODELS, Model
 from pipeline.project import layout
 from pipeline.runtime._frameworks import CPU, CUDA
 from pipeline.system import process
@@ -64,6 +66,7 @@ class Code(IntEnum):
     DIVERGENT_BARRIER = 1006
     MISSING_PROXY_FENCE = 1007
     UNORDERED_STREAM = 1008
+    LEAKED_TENSOR_MEMORY = 1009
 
 
 # The candidate doesn't suit this size or this device, which is no bug.
@@ -95,6 +98,7 @@ FAULTS: dict[int, Found] = {
     Code.DIVERGENT_BARRIER: Found.DIVERGENT_BARRIER,
     Code.MISSING_PROXY_FENCE: Found.MISSING_PROXY_FENCE,
     Code.UNORDERED_STREAM: Found.UNORDERED_STREAM,
+    Code.LEAKED_TENSOR_MEMORY: Found.LEAKED_TENSOR_MEMORY,
     Code.CAPTURE_UNJOINED: Found.UNORDERED_STREAM,
 }
 
@@ -174,8 +178,12 @@ class Harness:
         self.require(self.c.kp_total_memory(byref(total)))
         return total.value
 
-    def configure(self, sm: int, check_races: bool) -> None:
+    def configure(self, op: str, gpu: Model, check_races: bool) -> None:
         """Hardware has nothing to be told."""
+
+    def told_apart(self, op: str, gpu: Model) -> set[Model]:
+        """Where the op's calls so far as this `gpu` might have gone otherwise."""
+        return set(MODELS)
 
     def stop_watching(self) -> None:
         """Undoes `configure`."""
@@ -243,13 +251,19 @@ class EmulatorHarness(Harness):
 
     def __init__(self, library: ctypes.CDLL) -> None:
         super().__init__(library)
+        # These are never cleared, since host code may keep an answer from one call for the next.
+        self._told_apart: defaultdict[tuple[str, Model], Any] = defaultdict(ctypes.c_bool * len(MODELS))
         self.c.kp_emulator_is_whole.restype = ctypes.c_bool
         self.c.kp_emulator_reach.restype = c_size_t
         self.c.kp_emulator_steps.restype = c_int64
         self.c.kp_emulator_lines.restype = ctypes.c_char_p
 
-    def configure(self, sm: int, check_races: bool) -> None:
-        self.c.kp_emulator_configure(sm, check_races)
+    def configure(self, op: str, gpu: Model, check_races: bool) -> None:
+        self.c.kp_emulator_configure(gpu.sm, check_races)
+        self.c.kp_emulator_imitate(gpu.sm, gpu.name.encode(), self._told_apart[op, gpu])
+
+    def told_apart(self, op: str, gpu: Model) -> set[Model]:
+        return set(compress(MODELS, self._told_apart[op, gpu]))
 
     def stop_watching(self) -> None:
         self.c.kp_emulator_stop_watching()

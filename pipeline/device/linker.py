@@ -77,7 +77,8 @@ def emulated_loadable(builder: Builder, candidates: Built, target: Target, harne
     # The candidate's own symbols come first, as they will in the package.
     after = ["-Wl,-Bsymbolic", str(harness)]
     linked = _link(builder, objects, after, require_real_link=lambda: real_loadable(builder, candidates, target))
-    return Built(linked.data, "", merged(part.inputs for part in parts))
+    # Each copy of it must have statics of its own.
+    return Built(elf.without_unique_symbols(linked.data), "", merged(part.inputs for part in parts))
 
 
 def _emulated_package(builder: Builder, library: Library) -> Built:

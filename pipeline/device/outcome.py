@@ -6,6 +6,7 @@ from typing import Self
 from msgspec import Struct
 
 from pipeline.model.findings import Finding, Found, Status
+from pipeline.model.gpus import Model
 from pipeline.model.op import Candidate
 
 DESCRIPTIONS = {
@@ -51,6 +52,8 @@ class Outcome(Struct, frozen=True):
     # On the emulator, the kernels that its checks launched, and for each other one a call that would.
     launched: frozenset[str] = frozenset()
     unlaunched: dict[str, str] = {}
+    alike: frozenset[Model] = frozenset()  # if it passed on the emulator, as which GPUs that would go the same
+    is_loud: bool = False  # a caller would get an error, and no wrong result
     lacks_lines: bool = False  # the cause is the emulator's, which could name lines of source
     lacked_memory: bool = False  # that may be another process's doing, so the outcome is never remembered
 
@@ -80,6 +83,10 @@ class Failure(Exception):
 
     def __str__(self) -> str:
         return str(Finding(self.kind, self.cause))
+
+    @property
+    def is_loud(self) -> bool:
+        return self.status == "refused" or isinstance(self, Thrown)
 
     def saying(self, cause: str) -> Self:
         return type(self)(self.kind, cause, self.sticky, self.lacks_lines)

@@ -1,11 +1,12 @@
 """Compiling the emulator's runtime, and the objects that attach a real object to it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.compile.builder import Builder
 from pipeline.compile.host_code import toolkit_command
+from pipeline.model import gpus
 from pipeline.model.archs import Target
 from pipeline.nvcc import host
 from pipeline.nvcc.compile_log import DeviceCode, Ptx
@@ -67,7 +68,7 @@ def support(compiler: Compiler, args: Sequence[str]) -> Support:
     """`args` name the host compiler. One runtime imitates every architecture."""
     # Compiling copies gives the same paths, and so the same keys, in every installation.
     sources = {str(path.relative_to(_SOURCES)): path.read_text() for path in sorted(_SOURCES.glob("*/*"))}
-    files.write_all(layout.EMULATOR_SOURCE, sources)
+    files.write_all(layout.EMULATOR_SOURCE, sources | {"base/gpus.inc": "".join(_gpu_rows())})
 
     def compile_part(name: str) -> Built:
         part = _PARTS[name]
@@ -79,6 +80,15 @@ def support(compiler: Compiler, args: Sequence[str]) -> Support:
 
     built = dict(zip(_PARTS, jobs.parallel(compile_part, _PARTS), strict=True))
     return Support({name: part.data for name, part in built.items()}, merged(part.inputs for part in built.values()))
+
+
+def _gpu_rows() -> Iterator[str]:
+    """Each of `gpus.MODELS`, as a `Gpu` of runtime/base/gpus.h."""
+    for own in gpus.CAPABILITIES:
+        shared = f"{own.shared_kib} << 10, {own.block_shared_kib} << 10"
+        limits = f"{own.threads}, {own.blocks}, {shared}, {own.block_registers}, {own.cluster}"
+        for name, count in {"": max(own.gpus.values(), default="most_multiprocessors"), **own.gpus}.items():
+            yield f'{{"{name}", {own.sm}, {count}, {limits}}},\n'
 
 
 def ptx_for(code: DeviceCode, target: Target) -> Ptx | None:

@@ -14,13 +14,9 @@ from pipeline.model.sizes import cdiv
 from pipeline.nvcc.compiler import Built
 from pipeline.system import elf, files
 
-# Every function of CUDA's or its libraries' may tell host code which GPU it has, as may one found at run time.
-_MAY_ASK = re.compile(r"_*(?:cu|nv)[A-Za-z]|dlv?sym")
-_SAME_ON_ALL = re.compile(
-    r"""__cuda(Register|Unregister|InitModule|GetKernel|LaunchKernel$|PushCallConfiguration|PopCallConfiguration)
-    | cuda(LaunchKernel$|GetLastError|PeekAtLastError|GetError|Memset|Memcpy|Malloc|Free)""",
-    re.VERBOSE,
-)
+# These may tell host code what its kernels were built for, or how many registers they have. What it asks of the GPU
+# itself, the emulator notes.
+_MAY_ASK = re.compile(r"cuda(FuncGetAttributes|Occupancy|LaunchCooperative|LaunchKernelEx)|dlv?sym")
 _TARGET = re.compile(rb"\n\.target sm_\d+\n")
 _REGISTERS_AT_A_TIME = 8
 _HARMLESS_REGISTERS = 64  # a block of any size has room for these
@@ -37,9 +33,10 @@ def of(builder: Builder, built: Built, target: Target) -> str:
         }
         device_code.append((_TARGET.sub(b"", ptx.text), limiting))
     needed = link.undefined(builder.compiler, built.data)
-    may_ask = any(_MAY_ASK.match(name) and not _SAME_ON_ALL.match(name) for name in needed)
-    tells_gpus_apart = may_ask or link.called_objects(builder, [built.data], link.already_built)
-    return files.key(_host_code(built.data), device_code, target if tells_gpus_apart else None)
+    tells_targets_apart = any(map(_MAY_ASK.match, needed)) or link.called_objects(
+        builder, [built.data], link.already_built
+    )
+    return files.key(_host_code(built.data), device_code, target if tells_targets_apart else None)
 
 
 @lru_cache(maxsize=16)

@@ -60,6 +60,7 @@ class Found(StrEnum):
     ILLEGAL_INSTRUCTION = "illegal-instruction", Severity.FAULT, "crash"
     DIVERGENT_BARRIER = "divergent-barrier", Severity.FAULT, "crash"
     DEADLOCK = "deadlock", Severity.FAULT, "crash"
+    LEAKED_TENSOR_MEMORY = "leaked-tensor-memory", Severity.FAULT, "crash"
     FAILED_ASSERT = "failed-assert", Severity.FAULT, "crash"
     CRASH = "crash", Severity.FAULT, "crash"
     TIMEOUT = "timeout", Severity.FAULT, "timeout"
@@ -73,11 +74,14 @@ class Found(StrEnum):
     ARRAY_OVERRUN = "array-overrun", Severity.HAZARD
     UNSEEN_PHASE = "unseen-phase", Severity.HAZARD
     MISSING_FENCE = "missing-fence", Severity.HAZARD
+    UNDEFINED_BEHAVIOR = "undefined-behavior", Severity.HAZARD
     EARLY_ACCESS = "early-access", Severity.HAZARD, "wrong"  # a race, unless callers promise otherwise
 
     LOOSE_TOLERANCE = "loose-tolerance", Severity.GAP
     REFUSED_LAYOUT = "refused-layout", Severity.GAP
     REFUSED_SIZE = "refused-size", Severity.GAP
+    REFUSED_GPU = "refused-gpu", Severity.GAP
+    UNCHECKED_GPU = "unchecked-gpu", Severity.GAP
     UNCHECKED_LAYOUT = "unchecked-layout", Severity.GAP
     UNCHECKED_SIZE = "unchecked-size", Severity.GAP
     UNLAUNCHED_KERNEL = "unlaunched-kernel", Severity.GAP

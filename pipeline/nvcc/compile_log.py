@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from pipeline.system import files
 
-# Both are for what `ptxas -v` prints.
-_INFO = r"(?m)^(?:ptxas info.*|    \d+ bytes stack frame.*)\n"
+# Both are for what `ptxas -v` prints. Its remarks, such as that it has serialised a wgmma, come without -v too.
+_INFO = r"(?m)^(?:ptxas info(?!\s*: (?:\(C\d+\)|Potential)).*|    \d+ bytes stack frame.*)\n"
 _KERNEL = r"(?ms)entry function '(\S+)' for '(\w+)'(.*?Used .*?$)"
 
 _TARGET = rb"(?m)^\.target\s+(?P<name>sm_(?P<sm>\d+)(?P<suffix>\w*))"

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pipeline.nvcc.staged_call import StagedCall
 
 OBJECT_NAME = "result.o"  # an object doesn't record its own name, so any will do
-_EXTRAS = "resources and PTX"  # what an entry holds besides, from a compiler that measures
+_EXTRAS = "resources, remarks and verified PTX"  # what an entry holds besides, from a compiler that measures
 
 # With these the working folder is recorded whatever we do: see `keys.device_debug`.
 _RECORD_THE_FOLDER = ("-G", "--device-debug", *cmdline.LINK_TIME_OPTIMISATION)

@@ -7,6 +7,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pipeline.errors import CompileError
 from pipeline.nvcc import cmdline, environment, keys
 from pipeline.nvcc.plan import (
@@ -30,6 +32,7 @@ _TOOL_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "NVVMIR_LIBRARY_DIR")
 _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""")
 _EXPANDED_IN_QUOTES = re.compile(r"[$`]")
 _SPECIAL_OUTSIDE_QUOTES = re.compile(r"""[;&|<>()*?\[{~#'"\\]""")
+_PTX_IMAGE = re.compile(r"--image3=kind=ptx,sm=(\w+),file=(.+)")
 _SOURCE_PATHS = re.compile(
     r'(?P<before>--orig_src_file_name "(?P<relative>[^/"][^"]*)" --orig_src_path_name ").*?(?P<after>" +--)'
 )
@@ -84,6 +87,20 @@ def parse(dryrun: str, keep: str) -> Plan:
         raise Uncacheable("no stages")
     env = {name: assigned[name] for name in _TOOL_VARIABLES if name in assigned}
     return Plan(tuple(stages), env, warnings, keys.records_positions(stages))
+
+
+def with_all_ptx_verified(plan: Plan) -> Plan:
+    """Before compute_90, nvcc packs PTX that ptxas has never read. A user's driver would be the first to reject it."""
+    read = {path for stage in plan.stages if stage.kind in (PTXAS, VERIFY) for path in stage.reads}
+    stages = []
+    for stage in plan.stages:
+        options = " ".join(word.removeprefix("--cmdline=") for word in stage.cmd if word.startswith("--cmdline="))
+        images = filter(None, map(_PTX_IMAGE.fullmatch, stage.cmd if stage.kind == FATBINARY else ()))
+        for arch, path in (image.groups() for image in images if image[2] not in read):
+            ptxas = str(Path(stage.cmd[0]).with_name(PTXAS))
+            stages.append(Stage(VERIFY, (ptxas, f"-arch=compute_{arch}", "-m64", *options.split(), path), (path,), ()))
+        stages.append(stage)
+    return replace(plan, stages=tuple(stages))
 
 
 def _words(text: str, assigned: dict[str, str]) -> list[str]:

@@ -140,7 +140,7 @@ def key_inputs(
         found |= _input_files(stage, plan, digests)
     found |= _variables(_READ_BY.get(stage.kind, ()))
     if stage.kind == PTXAS and site.measure:
-        found["the report of kernels' resources"] = True
+        found["the report of kernels' resources"] = "with remarks"
     if stage.kind == FATBINARY and plan.is_host_split:
         found["what its C file keeps of the data"] = "the length" if host_records_positions(plan) else "nothing"
     if plan.records_positions:

@@ -176,6 +176,8 @@ class StagedCall:
         self._plan = dryrun.parse(listing, str(site.keep))
         if site.only:
             self._plan = narrowing.narrowed(self._plan, site.only)
+        if site.measure:
+            self._plan = dryrun.with_all_ptx_verified(self._plan)
         if site.has_gcc:
             self._plan = host_split.split(self._plan)
         executor = Executor(self._plan, site, cache.store, elsewhere)

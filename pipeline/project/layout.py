@@ -68,5 +68,9 @@ def shipped(op: str) -> Path:
     return dispatch(op) / "shipped.json"
 
 
+def verified(op: str) -> Path:
+    return BUILD / "verified" / f"{op}.json"
+
+
 def package(name: str, backend: Backend = Backend.REAL) -> Path:
     return _PACKAGES[backend] / name

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import msgspec
+
 from pipeline.device import device
 from pipeline.model.archs import Backend
 from pipeline.model.op import Op
@@ -59,17 +61,21 @@ def _call(context: BuildContext, op: Op, staging: Path) -> Inputs:
 
 
 def verify_step(context: BuildContext, op: Op) -> Step:
+    output = layout.verified(op.name)
+
     def run(staging: Path) -> Result:
         from pipeline.verify import shipped
 
+        files.remove(output)  # or after a failure, the report would still call the op verified
         with withdrawal.on_rejection(context.library, op), context.scratch.folder() as folder:
             verdict = shipped.verify(context.candidates(op), device.chosen(), context.pools, folder)
+        files.write(staging / output, msgspec.json.encode(verdict.by_gpu))
         return Result(verdict.inputs, verdict.notes)
 
     def key_inputs() -> KeyInputs:
         return context.compiling(op.nvcc_flags) | definition(op) | {"link flag": list(context.library.link_flags)}
 
-    return Step(run, key_inputs)
+    return Step(run, key_inputs, outputs=(output,))
 
 
 def wheel_step(context: BuildContext) -> Step:

@@ -76,7 +76,7 @@ class BaselineResults:
         return next(filter(None, causes), None)
 
     def _run(self, entry: Entry, before: int) -> None:
-        self._launch.harness.configure(self._trial.sm, check_races=False)
+        self._trial.device()
         self._launch.reset(before)
         self._launch.run(entry)
 

@@ -11,6 +11,7 @@ from pipeline.device.outcome import Declined, Failure, Outcome, OutOfMemory, Tim
 from pipeline.errors import PipelineError
 from pipeline.model import space
 from pipeline.model.findings import Finding, Found
+from pipeline.model.gpus import Model
 from pipeline.model.op import Candidate, Op, Workload
 from pipeline.model.size_rules import SizeRule
 from pipeline.model.space import Default
@@ -33,6 +34,7 @@ class Duties(NamedTuple):
     ships: bool = False  # it is run from the real library's object
     is_winner: bool = False  # it ships for calls beyond those that it may be the default for
     is_final: bool = False  # it may win: it gets the derived checks, and is timed again in full however slow it is
+    is_brief: bool = False  # it has had the derived checks under the same limits, but for the count of multiprocessors
     times: bool = True
     baselines: Mapping[Candidate, Baseline] = {}  # by default, to hold its timed results against on a GPU
 
@@ -58,6 +60,7 @@ class CandidateRun:
         self._findings: dict[Found, Finding] = {}  # the first of each kind
         self._launched: set[str] = set()
         self._unlaunched: dict[str, str] = {}
+        self._alike: frozenset[Model] = frozenset()
         self._timings: list[Timing | None] = []
         self._failed: Outcome | None = None
         self._lacked_memory = False
@@ -75,7 +78,14 @@ class CandidateRun:
     def outcome(self) -> Outcome:
         found = tuple(self._findings.values())
         passed = Outcome(
-            self.candidate, "ok", "", tuple(self._timings), found, frozenset(self._launched), self._unlaunched
+            self.candidate,
+            "ok",
+            "",
+            tuple(self._timings),
+            found,
+            frozenset(self._launched),
+            self._unlaunched,
+            self._alike,
         )
         return replace(self._failed or passed, lacked_memory=self._lacked_memory)
 
@@ -86,14 +96,22 @@ class CandidateRun:
         self.is_checked = True
         with self._ending_on_failure():
             declared = self._check_declared(worker)
-            if not self._duties.is_final:
-                self._check_layouts(worker)
+            if self._duties.is_brief:
+                self._smoke_runs(worker, steps=0)
+            else:
+                self._check_the_rest(worker, declared)
             if self._duties.ships and not self._device.has_clock:
-                self._smoke_runs(worker)
-            if declared and (self._duties.ships or self._role.may_win):
-                self._check_derived(worker, declared)
-            if self._duties.baselines and self._is_default:
-                self._check_at_full_size(worker)
+                self._alike = worker.alike()
+
+    def _check_the_rest(self, worker: TrialWorker, declared: Sequence[Passed]) -> None:
+        if not self._duties.is_final:
+            self._check_layouts(worker)
+        if self._duties.ships and not self._device.has_clock:
+            self._smoke_runs(worker, smoke.STEPS_IF_HUGE)
+        if declared and (self._duties.ships or self._role.may_win):
+            self._check_derived(worker, declared)
+        if self._duties.baselines and self._is_default:
+            self._check_at_full_size(worker)
 
     def time(self, worker: TrialWorker, workload: Workload) -> None:
         if self.has_failed:
@@ -111,7 +129,9 @@ class CandidateRun:
             yield
         except Failure as failure:
             self._lacked_memory |= isinstance(failure, OutOfMemory)
-            self._failed = Outcome(self.candidate, failure.status, str(failure), lacks_lines=failure.lacks_lines)
+            self._failed = Outcome(
+                self.candidate, failure.status, str(failure), is_loud=failure.is_loud, lacks_lines=failure.lacks_lines
+            )
 
     def _allows(self, workload: Workload) -> bool:
         return self._duties.rule.allows(self._op.values(workload))
@@ -159,12 +179,12 @@ class CandidateRun:
         for finding in found.findings:
             self._note(finding)
 
-    def _smoke_runs(self, worker: TrialWorker) -> None:
+    def _smoke_runs(self, worker: TrialWorker, steps: int) -> None:
         apart = self._entry.apart()  # blocks that are skipped may leave it in any state
         for workload in self._allowed(self._op.tuning.workloads):
             check = worker.unchecked(workload)
             self.trials.append(check)
-            smoked = limits.try_smoke_run(worker, check, apart, smoke.STEPS_IF_HUGE, self._note)
+            smoked = limits.try_smoke_run(worker, check, apart, steps, self._note)
             failure = smoked.failure
             if not failure:
                 continue
@@ -203,10 +223,12 @@ class CandidateRun:
         return worker.call(timing.measure, worker.unchecked(workload), self._entry, baseline, may_give_up)
 
 
-def trials_of(worker: TrialWorker, device: Device, candidate: Candidate, entry: Entry, is_winner: bool) -> list[Trial]:
-    """Those that it gets if it ships, as far as the first that it fails. Which are derived depends on what it does."""
+def trials_of(
+    worker: TrialWorker, device: Device, sm: int, candidate: Candidate, entry: Entry, is_winner: bool
+) -> list[Trial]:
+    """Those that it gets if it ships, up to the first that it fails. `sm` is its target's."""
     op = worker.op
-    rule, defaults = space.size_rule(op, candidate, worker.sm), space.Defaults(op).of(candidate.variant, worker.sm)
+    rule, defaults = space.size_rule(op, candidate, sm), space.Defaults(op).of(candidate.variant, sm)
     run = CandidateRun(op, device, candidate, entry, Duties(rule, defaults, ships=True, is_winner=is_winner))
     with suppress(PipelineError):
         run.check(worker)

@@ -18,6 +18,7 @@ from pipeline.device.outcome import Declined, Failure, OutOfMemory
 from pipeline.errors import CannotEmulate
 from pipeline.model import names
 from pipeline.model.findings import Finding, Found, Severity
+from pipeline.model.gpus import Model
 from pipeline.store.inputs import Inputs
 from pipeline.verify import baseline, compare, inputs, launch, leniency, numpy_dtypes
 from pipeline.verify.builds import Entry
@@ -77,9 +78,15 @@ def references_inputs(trial: Trial) -> Inputs:
     return reference_at(trial.op.reference).inputs
 
 
-def with_reads(function: Callable[..., T], trial: Trial, *args: object) -> tuple[T, Inputs]:
-    """The reference's compare() may read files of its own."""
-    return function(trial, *args), references_inputs(trial) if trial.checked else frozenset()
+def told_apart(path: str, op: str, gpu: Model) -> set[Model]:
+    return harness.load(path).told_apart(op, gpu)
+
+
+def with_reads(function: Callable[..., T], trial: Trial, *args: object) -> tuple[T, Inputs, set[Model]]:
+    """The reference's compare() may read files of its own. What the worker has noted would be lost if it died later."""
+    result = function(trial, *args)
+    read = references_inputs(trial) if trial.checked else frozenset()
+    return result, read, told_apart(trial.harness, trial.op.name, trial.gpu)
 
 
 class Seen(NamedTuple):

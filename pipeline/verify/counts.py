@@ -20,6 +20,7 @@ from pipeline.emulator import build as emulator
 from pipeline.errors import CompileError, PipelineError
 from pipeline.model import space
 from pipeline.model.archs import Target
+from pipeline.model.gpus import Model
 from pipeline.model.op import Candidate, Op, Workload
 from pipeline.project import layout
 from pipeline.system import files
@@ -146,7 +147,7 @@ def _count(
         return "it does not compile"
     rule = space.size_rule(op, candidate, target.sm)
     checks = op.calling(op.checks, candidate.variant, rule)
-    trials = TrialWorker(worker, op, candidate.variant, target.sm, layout.COUNTING_HARNESS, read=set())
+    trials = TrialWorker(worker, op, candidate.variant, Model(target.sm), layout.COUNTING_HARNESS, read=set())
     why_not = "no check runs a kernel"
     for check in sorted(checks, key=partial(layouts.elements, op), reverse=True):
         try:

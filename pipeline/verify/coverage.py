@@ -12,6 +12,7 @@ from pipeline.emulator.build import ptx_for
 from pipeline.errors import CompileError
 from pipeline.model.archs import Target
 from pipeline.model.findings import Finding, Found
+from pipeline.model.gpus import Model
 from pipeline.model.op import Op
 from pipeline.nvcc.compiler import Built
 from pipeline.project import layout
@@ -61,8 +62,12 @@ def unreached(builder: Builder, op: Op, shipped: Iterable[Shipped], folder: Path
         for one, built in counts.with_lines(builder, op, shipped, folder):
             if isinstance(built, CompileError):
                 continue
-            worker = TrialWorker(process, op, one.candidate.variant, one.target.sm, layout.COUNTING_HARNESS, read=set())
-            trials = candidate_run.trials_of(worker, Emulator(), one.candidate, built.entry.apart(), one.is_winner)
+            worker = TrialWorker(
+                process, op, one.candidate.variant, Model(one.target.sm), layout.COUNTING_HARNESS, read=set()
+            )
+            trials = candidate_run.trials_of(
+                worker, Emulator(), one.target.sm, one.candidate, built.entry.apart(), one.is_winner
+            )
             checks = [trial for trial in trials if trial.checked and trial.setting == Setting.PLAIN]
             ran, known = process.call(counts.reached, checks, built.entry, timeout=jobs.current().timeout)
             reached |= ran

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline.device.outcome import Declined, Failure, OutOfMemory, Thrown
+from pipeline.device.outcome import Declined, Failure, OutOfMemory
 from pipeline.errors import CannotEmulate
 from pipeline.model.findings import Finding, Found
 from pipeline.model.op import Workload
@@ -85,7 +85,7 @@ def run(worker: TrialWorker, entry: Entry, role: Role, declared: Sequence[Passed
 
 
 def _in_worker(first: Trial, entry: Entry, role: Role, declared: Sequence[Passed], is_emulated: bool) -> Derived:
-    worker = TrialWorker(ThisProcess(), first.op, first.variant, first.sm, Path(first.harness), read=set())
+    worker = TrialWorker(ThisProcess(), first.op, first.variant, first.gpu, Path(first.harness), read=set())
     return _DerivedChecks(worker, entry, role, declared, is_emulated).run()
 
 
@@ -236,7 +236,7 @@ class _DerivedChecks:
     def _judge(self, trial: Trial, failure: Failure) -> None:
         """Raises, unless it has only failed loudly at a size that we chose, or under capture."""
         call = trial.workload
-        is_loud = failure.status == "refused" or isinstance(failure, Thrown)
+        is_loud = failure.is_loud
         if is_loud and trial.setting == Setting.GRAPH:
             self._findings.append(Finding(Found.UNCAPTURABLE, failure.cause))
         elif is_loud and call not in self._declared and not self._role.is_default_for(call):

@@ -1,5 +1,6 @@
 """Candidates go in, outcomes come out: each is built, checked and timed, unless the cache knows its outcome."""
 
+import copy
 import shlex
 import threading
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from pipeline.compile.candidates import Candidates
 from pipeline.device.device import Device
@@ -18,6 +21,7 @@ from pipeline.errors import CannotEmulate, CompileError, PipelineError, Rejected
 from pipeline.model import space
 from pipeline.model.archs import Backend, Target
 from pipeline.model.findings import Found, Severity
+from pipeline.model.gpus import Model
 from pipeline.model.op import Candidate, Variant, Workload, label
 from pipeline.model.space import Default, candidates_of
 from pipeline.project import layout
@@ -55,12 +59,14 @@ class Evaluator:
         self.op = candidates.op
         self.device = device
         self.target = target
+        self.gpu = Model(target.sm)  # that the emulator is
         self.largest_batch = candidates.builder.largest_group
         self._candidates = candidates
         self._folder = folder
         link = LINKERS[device.backend].loadable
         self._builds = Builds(candidates, target, link, folder, pools.builders, shipping)
         self._builds_with = cache(lambda flags: Builds(with_flags(candidates, flags), target, link, folder))
+        self._identities: dict[bytes, str] = {}  # by the shipping object
         self._workers = pools.runners(device)
         self._reserved: dict[str, Pool] = {}  # by the variant's label
         self._harness = layout.harness(device.backend)
@@ -80,7 +86,26 @@ class Evaluator:
 
     @cached_property
     def result_cache(self) -> ResultCache:
-        return ResultCache(self._candidates.builder, self.op, self.device, self.target)
+        return ResultCache(self._candidates.builder, self.op, self.device, self.target, self.gpu)
+
+    def as_gpu(self, gpu: Model) -> "Evaluator":
+        """With the same libraries, for another GPU that the emulator is to be."""
+        other = copy.copy(self)
+        other.gpu = gpu
+        vars(other).pop("result_cache", None)
+        return other
+
+    @property
+    def is_own_gpu(self) -> bool:
+        """Whether it is the architecture that the code was built for, with few multiprocessors."""
+        return self.gpu == Model(self.target.sm)
+
+    def behaviour(self, candidate: Candidate) -> str:
+        """Of one that ships: a digest of all but the GPU that decides its outcome on the emulator."""
+        code = self._code(candidate)
+        assert code
+        self._sources.add(code.inputs)
+        return files.key(candidate.id, str(space.size_rule(self.op, candidate, self.target.sm)), code.digest)
 
     def defaults(self, variant: Variant) -> list[Default]:
         return self._candidates.defaults_of(variant, self.target)
@@ -154,8 +179,8 @@ class Evaluator:
             process.provide([*self._needed, *paths])
             if len(process.loaded) > _LIBRARIES_PER_WORKER:
                 process.stop()
-            process.loaded.update(map(str, paths))
-            yield TrialWorker(process, self.op, variant, self.target.sm, self._harness, self._read_by_reference)
+            process.loaded.update(f"{path} {self.gpu}" for path in paths)
+            yield TrialWorker(process, self.op, variant, self.gpu, self._harness, self._read_by_reference)
 
     def count(self, outcome: Outcome) -> None:
         """For the summary."""
@@ -172,6 +197,10 @@ class Evaluator:
         replay = "" if outcome.status == "compile" else f"\nTo run it alone: {self._replay_command(candidate)}"
         error.args = (f"{self.op.source}: {what}: {outcome.cause}{replay}",)
         return error
+
+    def shipping_error(self, outcome: Outcome) -> PipelineError:
+        imitated = "" if self.is_own_gpu else f" as {self.gpu}"
+        return self.error(replace(outcome, cause=f"for {self.target}{imitated}, {outcome.cause}"), "shipped candidate")
 
     def warnings(self, outcomes: Iterable[Outcome], known: Container[Found] = ()) -> dict[Found, str]:
         """For the summary, from the first outcome that has each kind of finding that is not yet `known`."""
@@ -250,13 +279,17 @@ class Evaluator:
     def _replay_command(self, candidate: Candidate) -> str:
         chosen = candidate.variant | candidate.params
         words = ["doit", "replay", self.op.name]
+        if not self.is_own_gpu:
+            words.append(self.gpu.word)
         if chosen:
             words.append("only=" + ",".join(f"{name}:{value}" for name, value in chosen.items()))
-        if self.target != self.device.targets_for(self.op)[0]:
+        if self.is_own_gpu and self.target != self.device.targets_for(self.op)[0]:
             words.append(f"archs={self.target}")
         return shlex.join(words)
 
     def _new_run(self, candidate: Candidate, entry: Entry, final: bool = False) -> CandidateRun:
+        if not self.is_own_gpu:
+            entry = entry._replace(copy=self.gpu.word)  # host code may keep what it has learnt of a GPU
         rule = space.size_rule(self.op, candidate, self.target.sm)
         ranked = self.defaults(candidate.variant)
         if final:
@@ -267,9 +300,9 @@ class Evaluator:
             baselines = {default: Baseline(self._loadable(default).entry, self._comparer()) for default in defaults}
         ships = self._ships(candidate)
         # Counting a default's work is cheap, and lets `tune` and `verify` share its outcome.
-        times = not ships or (candidate in defaults and not baselines)
+        times = not ships or (candidate in defaults and not baselines and self.is_own_gpu)
         is_winner = ships and self._builds.shipping[candidate].is_winner
-        duties = Duties(rule, ranked, ships, is_winner, times=times, baselines=baselines)
+        duties = Duties(rule, ranked, ships, is_winner, is_brief=bool(self.gpu.name), times=times, baselines=baselines)
         return CandidateRun(self.op, self.device, candidate, entry, duties)
 
     def _has_baseline(self, variant: Variant) -> bool:
@@ -296,8 +329,10 @@ class Evaluator:
         shipping = self._builds.shipping.get(candidate)
         duties = shipping and (shipping.is_winner, str(self.defaults(candidate.variant)))
         if shipping and self.device.backend == Backend.EMULATED:
-            same = identity.of(self._candidates.builder, shipping.object, self.target)
-            return _Code(files.key(duties, same), shipping.object.inputs)
+            data = shipping.object.data
+            if data not in self._identities:
+                self._identities[data] = identity.of(self._candidates.builder, shipping.object, self.target)
+            return _Code(files.key(duties, self._identities[data]), shipping.object.inputs)
         if shipping:
             self._builds.build([candidate])
         built = self._builds.results.get(candidate)

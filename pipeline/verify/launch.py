@@ -96,8 +96,7 @@ class Launch:
     """Its tensors hold nothing at first."""
 
     def __init__(self, trial: Trial, scalars: Mapping[str, Any], check_races: bool = False) -> None:
-        self.harness = harness.load(trial.harness)
-        self.harness.configure(trial.sm, check_races)
+        self.harness = trial.device(check_races)
         self.arrays = {
             name: DeviceArray(self.harness, placement.dtype_of(trial, name), placement_of(trial, name))
             for name in trial.op.tensors(trial.workload)

@@ -137,7 +137,7 @@ class _Excuses:
     def _declared_results(self, name: str) -> Iterator[Array]:
         trial = self._trial
         for workload in self._op.calling(self._op.checks, trial.variant):
-            expected = Trial(self._op, trial.variant, workload, trial.harness, trial.sm, checked=True).case().expected
+            expected = Trial(self._op, trial.variant, workload, trial.harness, trial.gpu, checked=True).case().expected
             if name in expected:
                 yield expected[name]
 

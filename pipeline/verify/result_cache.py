@@ -10,6 +10,7 @@ from pipeline.device.device import Device
 from pipeline.device.outcome import Outcome
 from pipeline.model import space
 from pipeline.model.archs import Target
+from pipeline.model.gpus import Model
 from pipeline.model.op import Candidate, Op, Params, Variant
 from pipeline.store.inputs import Inputs
 from pipeline.system import files
@@ -22,9 +23,9 @@ class Remembered(NamedTuple):
 
 
 class ResultCache:
-    """Of one op, built for one target, on one device."""
+    """Of one op, built for one target, on one device. The emulator is `gpu`."""
 
-    def __init__(self, builder: Builder, op: Op, device: Device, target: Target) -> None:
+    def __init__(self, builder: Builder, op: Op, device: Device, target: Target, gpu: Model) -> None:
         compiler, recipe = builder.compiler, builder.recipe
         self._cache = compiler.cache
         self._store = compiler.store
@@ -40,6 +41,7 @@ class ResultCache:
             "wrong" in op.tuning.tolerate,
             device.name,
             device.driver,
+            gpu,
             plain,
             own_digest(),
         ]

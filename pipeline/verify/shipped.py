@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pipeline.codegen import kernel
 from pipeline.compile.candidates import Candidates
-from pipeline.compile.objects import by_entry, objects_in, read
+from pipeline.compile.objects import Shipped, by_entry, objects_in, read
 from pipeline.compile.objects import shipped as listed_as_shipped
 from pipeline.device.device import Device, Emulator, gpus
 from pipeline.device.outcome import Failure, Outcome
@@ -25,7 +25,7 @@ from pipeline.project import layout
 from pipeline.store.inputs import Inputs, merged
 from pipeline.system import jobs
 from pipeline.unity import splitter
-from pipeline.verify import check, compare, coverage, layouts
+from pipeline.verify import check, compare, coverage, layouts, served
 from pipeline.verify.builds import Shipping
 from pipeline.verify.evaluator import Evaluator
 
@@ -33,50 +33,75 @@ from pipeline.verify.evaluator import Evaluator
 class Verdict(NamedTuple):
     inputs: Inputs  # what it rests on
     notes: list[str]
+    by_gpu: Sequence[served.Served] = ()
 
 
 def verify(candidates: Candidates, devices: Sequence[Device], pools: Pools, folder: Path) -> Verdict:
     """Raises if anything is wrong. The emulator runs beside any GPU, since it sees bugs that a GPU hides."""
     op = candidates.op
     reviewed = _review(Evaluator(candidates, devices[0], min(op.targets), pools, folder))
-    places = [(gpu, target) for gpu in gpus(devices) for target in gpu.targets_for(op)]
-    on_gpus = {target.dotted for _, target in places}
-    notes = []
-    # Machine code and PTX for one architecture come from the same PTX, so the first stands for both.
-    distinct = {target.dotted: target for target in sorted(op.targets, key=lambda one: (one.sm, not one.ptx))}
-    for target in distinct.values():
-        if not (why := op.no_emulator.get(str(target))):
-            places.append((Emulator(), target))
-        elif target.dotted not in on_gpus:
-            notes.append(f"not verified: {op.name} for {target}: {why}")
-    is_optimised_later = cmdline.is_link_time_optimised(candidates.builder.recipe.flags(op.nvcc_flags))
-    if is_optimised_later and any(target.dotted not in on_gpus for _, target in places):
-        notes.append(f"verified without LTO: {op.name}: the emulator ran its PTX from before link-time optimisation")
-
-    shipped = _shipped_by_target(candidates)
-    evaluators = [Evaluator(candidates, device, target, pools, folder, shipped[target]) for device, target in places]
-
-    def run(evaluator: Evaluator) -> list[Outcome]:
-        try:
-            groups = evaluator.device.groups(shipped[evaluator.target])
-            return [outcome for passed in jobs.parallel(partial(_run, evaluator), groups) for outcome in passed]
-        except CannotEmulate:
-            if evaluator.target.dotted not in on_gpus:
-                raise
-            return []
-
-    # In order, so that a bug which all architectures have is always reported for the same one.
-    outcomes = [run(evaluator) for evaluator in evaluators]
-    warnings: dict[Found, str] = {}
-    for evaluator, passed in zip(evaluators, outcomes, strict=True):
-        warnings |= evaluator.warnings(passed, known=warnings)
-    emulated = [pair for pair in zip(evaluators, outcomes, strict=True) if pair[1] and not pair[0].device.has_clock]
-    objects = [
-        (one.object, evaluator.target) for evaluator, _ in emulated for one in shipped[evaluator.target].values()
+    listed = listed_as_shipped(op)
+    shipping = _shipping_by_target(candidates, listed)
+    on_gpus = [
+        Evaluator(candidates, gpu, target, pools, folder, shipping[target])
+        for gpu in gpus(devices)
+        for target in gpu.targets_for(op)
     ]
-    notes += findings.report(op, coverage.unlaunched(op, objects, [one for _, passed in emulated for one in passed]))
-    inputs = merged([reviewed.inputs, *(evaluator.inputs for evaluator in evaluators)])
-    return Verdict(inputs, [*reviewed.notes, *notes, *warnings.values()])
+    passed = [(evaluator, _run_on_gpu(evaluator, list(shipping[evaluator.target]))) for evaluator in on_gpus]
+    ran_on_gpu = {evaluator.target.dotted for evaluator in on_gpus}
+
+    emulating = {
+        target: Evaluator(candidates, Emulator(), target, pools, folder, shipping[target])
+        for target in op.emulated_targets
+    }
+    unverified = {target: why for target in op.targets if (why := op.no_emulator.get(str(target)))}
+    runs = served.Runs(op, listed)
+    # In order, so that a bug which all GPUs have is always reported for the same one.
+    for target, gpu in served.places(op, listed):
+        try:
+            if target not in unverified:
+                evaluator = emulating[target].as_gpu(gpu)
+                passed.append((evaluator, runs.run(evaluator)))
+        except CannotEmulate as error:
+            if target.dotted not in ran_on_gpu:
+                raise
+            unverified |= {
+                one: f"the emulator can't run {error.what}" for one in op.targets if one.dotted == target.dotted
+            }
+
+    notes = _remarks(candidates, unverified, ran_on_gpu)
+    emulated = [(evaluator, outcomes) for evaluator, outcomes in passed if not evaluator.device.has_clock]
+    objects = [
+        (one.object, target) for target in {one.target for one, _ in emulated} for one in shipping[target].values()
+    ]
+    unlaunched = coverage.unlaunched(op, objects, [one for _, outcomes in emulated for one in outcomes])
+    notes += [*findings.report(op, [*unlaunched, *runs.gaps()]), *_warnings(passed)]
+    inputs = merged([reviewed.inputs, *(evaluator.inputs for evaluator, _ in passed)])
+    return Verdict(inputs, [*reviewed.notes, *notes], list(runs.served(unverified)))
+
+
+def _remarks(candidates: Candidates, unverified: dict[Target, str], ran_on_gpu: set[str]) -> list[str]:
+    op = candidates.op
+    left = {target.dotted: target for target in reversed(op.targets) if target.dotted not in ran_on_gpu}
+    notes = [
+        f"not verified: {op.name} for {one}: {unverified[one]}" for one in sorted(left.values()) if one in unverified
+    ]
+    is_optimised_later = cmdline.is_link_time_optimised(candidates.builder.recipe.flags(op.nvcc_flags))
+    if is_optimised_later and any(target not in unverified for target in left.values()):
+        notes.append(f"verified without LTO: {op.name}: the emulator ran its PTX from before link-time optimisation")
+    return notes
+
+
+def _warnings(passed: Sequence[tuple[Evaluator, list[Outcome]]]) -> list[str]:
+    """The first of each kind. Only the size at which launches are refused is given again, where a GPU has another."""
+    known: set[Found] = set()
+    lines: dict[str, str] = {}
+    for evaluator, outcomes in passed:
+        found = evaluator.warnings(outcomes, known if evaluator.is_own_gpu else known - {Found.REFUSED_SIZE})
+        known |= found.keys()
+        for line in found.values():
+            lines.setdefault(line, line if evaluator.is_own_gpu else f"{line}\n  This is as {evaluator.gpu}")
+    return list(lines.values())
 
 
 def call_package(evaluator: Evaluator, package: Path) -> Inputs:
@@ -141,23 +166,25 @@ def _review_variant(evaluator: Evaluator, variant: Variant) -> dict[str, list[Fi
     return found
 
 
-def _run(evaluator: Evaluator, group: Sequence[Candidate]) -> list[Outcome]:
-    passed = []
-    with evaluator.reserved(group[0].variant):
-        for outcome in evaluator.evaluate(group):
-            if not outcome.passed:
-                cause = f"for {evaluator.target}, {outcome.cause}"
-                raise evaluator.error(replace(outcome, cause=cause), "shipped candidate")
-            passed.append(outcome)
-    return passed
+def _run_on_gpu(evaluator: Evaluator, candidates: Sequence[Candidate]) -> list[Outcome]:
+    def run(group: Sequence[Candidate]) -> list[Outcome]:
+        passed = []
+        with evaluator.reserved(group[0].variant):
+            for outcome in evaluator.evaluate(group):
+                if not outcome.passed:
+                    raise evaluator.shipping_error(outcome)
+                passed.append(outcome)
+        return passed
+
+    return [outcome for passed in jobs.parallel(run, evaluator.device.groups(candidates)) for outcome in passed]
 
 
-def _shipped_by_target(candidates: Candidates) -> dict[Target, dict[Candidate, Shipping]]:
+def _shipping_by_target(candidates: Candidates, listed: Sequence[Shipped]) -> dict[Target, dict[Candidate, Shipping]]:
     name = candidates.op.name
     paths = objects_in(layout.objects(name), layout.dispatch(name) / Backend.REAL)
     objects = by_entry(candidates.builder.compiler, map(read, paths))
     found: defaultdict[Target, dict[Candidate, Shipping]] = defaultdict(dict)
-    for entry in listed_as_shipped(candidates.op):
+    for entry in listed:
         # Winners come after the defaults, and a candidate may be both.
         found[entry.target][entry.candidate] = Shipping(objects[entry.symbol], entry.symbol, entry.is_winner)
     return found

@@ -51,7 +51,7 @@ def record(trials: Sequence[Trial], entry: Entry) -> list[Smoked]:
 def smoke_run(trial: Trial, entry: Entry, most_steps: int = STEPS_IF_HUGE) -> Smoked:
     """Its failure is a refusal, or what the emulator has found. Any other may be due to the zeros."""
     sizes = [of_call(trial, name).size * dtype_of(trial, name).itemsize for name in trial.op.tensors(trial.workload)]
-    steps = most_steps if max(sizes, default=0) >= _HUGE_BYTES else STEPS
+    steps = most_steps if max(sizes, default=0) >= _HUGE_BYTES else min(most_steps, STEPS)
     chosen = _chosen(trial)
     smoked = _run(trial, entry, 0 if chosen is None else steps, chosen or {})
     is_certain = smoked.failure and (smoked.failure.status == "refused" or smoked.failure.lacks_lines)
@@ -76,8 +76,7 @@ def _chosen(trial: Trial) -> dict[str, Any] | None:
 
 
 def _run(trial: Trial, entry: Entry, steps: int, chosen: Mapping[str, Any] = {}) -> Smoked:
-    device = harness.load(trial.harness)
-    device.configure(trial.sm, check_races=False)
+    device = trial.device()
     device.smoke_run(steps)
     try:
         names = trial.op.tensors(trial.workload)

@@ -62,7 +62,7 @@ def _distrusting_after_a_failure() -> Iterator[None]:
 
 def _sample_until_quiet(trial: Trial, entries: Sequence[Entry], hopeless_ms: float | None) -> list[Timing]:
     arguments = resident_inputs(trial).launch
-    arguments.harness.configure(trial.sm, check_races=False)
+    trial.device()
     allowed = min(_LONGEST_PHASE, trial.op.tuning.timeout * _SHARE_OF_TIMEOUT)
     deadline = time.monotonic() + allowed
     for _ in range(_WARM_UP):

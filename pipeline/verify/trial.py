@@ -12,9 +12,12 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from pipeline.device import harness
+from pipeline.device.harness import Harness
 from pipeline.errors import PipelineError, located
 from pipeline.model.argument import Kind
 from pipeline.model.findings import Values
+from pipeline.model.gpus import Model
 from pipeline.model.op import Op, Variant, Workload
 from pipeline.system import files, limits
 from pipeline.verify import inputs, numpy_dtypes
@@ -176,7 +179,7 @@ class Trial(Struct, frozen=True):
     variant: Variant
     workload: Workload
     harness: str
-    sm: int
+    gpu: Model  # that the emulator is to be
     checked: bool  # against the reference; otherwise the workload is only timed
     layout: Layout = DECLARED
     is_declared: bool = True  # its sizes and scalars are the user's
@@ -187,6 +190,12 @@ class Trial(Struct, frozen=True):
     def is_lenient(self) -> bool:
         """Whether it is a call that the user's tolerances were not chosen for."""
         return not self.is_declared or self.change is not None
+
+    def device(self, check_races: bool = False) -> Harness:
+        """Ready for its call."""
+        device = harness.load(self.harness)
+        device.configure(self.op.name, self.gpu, check_races)
+        return device
 
     def case(self) -> Case:
         reference = reference_at(self.op.reference)

@@ -7,6 +7,7 @@ from typing import TypeVar
 from pipeline.device.outcome import Failure
 from pipeline.errors import PipelineError
 from pipeline.model.findings import Found
+from pipeline.model.gpus import MODELS, Model
 from pipeline.model.op import Op, Variant, Workload
 from pipeline.store.inputs import Inputs
 from pipeline.system import jobs
@@ -23,19 +24,20 @@ _AFFORDABLE_SECONDS = 10
 class TrialWorker:
     """A worker, while it is leased for one variant. What the reference reads is added to `read`."""
 
-    def __init__(self, worker: Worker, op: Op, variant: Variant, sm: int, harness: Path, read: set[Inputs]) -> None:
+    def __init__(self, worker: Worker, op: Op, variant: Variant, gpu: Model, harness: Path, read: set[Inputs]) -> None:
         self.process = worker
         self.op = op
         self.variant = variant
-        self.sm = sm
+        self.gpu = gpu
+        self.told_apart: set[Model] = set()  # from its `gpu`, as far as the last call that came back
         self._harness = str(harness)
         self._read = read
 
     def checked(self, workload: Workload, arrangement: Layout = DECLARED) -> Trial:
-        return Trial(self.op, self.variant, workload, self._harness, self.sm, True, arrangement)
+        return Trial(self.op, self.variant, workload, self._harness, self.gpu, True, arrangement)
 
     def unchecked(self, workload: Workload) -> Trial:
-        return Trial(self.op, self.variant, workload, self._harness, self.sm, checked=False)
+        return Trial(self.op, self.variant, workload, self._harness, self.gpu, checked=False)
 
     def prepare(self, what: Trial, timeout: float | None = None) -> None:
         try:
@@ -51,6 +53,11 @@ class TrialWorker:
             return False
         return True
 
+    def alike(self) -> frozenset[Model]:
+        """Those on which all its calls so far would have gone the same."""
+        self.told_apart |= self.process.call(check.told_apart, self._harness, self.op.name, self.gpu)
+        return frozenset(MODELS) - self.told_apart
+
     def call(self, function: Callable[..., T], what: Trial, *args: object) -> T:
         self.prepare(what)
         return self.call_at_once(function, what, *args)
@@ -62,7 +69,9 @@ class TrialWorker:
         """
         result: T
         try:
-            result, read = self.process.call(check.with_reads, function, what, *args, timeout=self.op.tuning.timeout)
+            result, read, told_apart = self.process.call(
+                check.with_reads, function, what, *args, timeout=self.op.tuning.timeout
+            )
         except Failure as failure:
             if failure.sticky and not goes_on:
                 self.process.stop()
@@ -77,4 +86,5 @@ class TrialWorker:
         except MemoryError as error:
             raise what.too_large(error) from None
         self._read.add(read)
+        self.told_apart |= told_apart
         return result

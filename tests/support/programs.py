@@ -32,10 +32,11 @@ PROGRAMS = ROOT / "tests/emulator/programs"
 # Does what the tuner would. A fault is an exception, whose message is printed as the program aborts.
 WATCHER = r"""
 #include <stdio.h>
+#include <stdlib.h>
 extern "C" void kp_emulator_configure(int sm, bool check_races);
 extern "C" const char* kp_emulator_hazard(size_t index);
 static struct Watcher {
-  Watcher() { kp_emulator_configure(SM, true); }
+  Watcher() { kp_emulator_configure(getenv("KP_TEST_SM") ? atoi(getenv("KP_TEST_SM")) : SM, true); }
   ~Watcher() {
     for (size_t i = 0; kp_emulator_hazard(i); ++i) printf("hazard: %s\n", kp_emulator_hazard(i));
   }

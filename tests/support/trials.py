@@ -4,6 +4,7 @@ from textwrap import dedent
 
 import pytest
 
+from pipeline.model.gpus import Model
 from pipeline.model.library import read_library
 from pipeline.verify import trial
 from pipeline.verify.trial import Trial
@@ -42,6 +43,6 @@ def first_trial(read_op):
         trial.reference_at.cache_clear()
         op = read_op(table, reference)
         variant = op.variants[0]
-        return Trial(op, variant, op.fitting(op.checks, variant)[0], harness="", sm=80, checked=True)
+        return Trial(op, variant, op.fitting(op.checks, variant)[0], harness="", gpu=Model(80), checked=True)
 
     return first_trial

@@ -33,11 +33,11 @@ def ship(new_project):
         plan = plans[name]
         first = plan.usual[0]
         op = replace(first.op, checks=(Workload(first.op.checks[0].values | dict(sizes) | {"bug": bug}),), **keys)
-        defaults = space.Defaults(op).of(first.variant, first.sm)
+        defaults = space.Defaults(op).of(first.variant, first.gpu.sm)
         entry = plan.entry.apart()
         run = CandidateRun(op, Emulator(), defaults[0].candidate, entry, Duties(ANY_SIZE, defaults, ships=True))
         with contextlib.chdir(project.root):
-            run.check(TrialWorker(worker, op, first.variant, first.sm, first.harness, set()))
+            run.check(TrialWorker(worker, op, first.variant, first.gpu, first.harness, set()))
         return run
 
     with Worker() as worker:

@@ -59,7 +59,7 @@ extern "C" {
 
 // Before each candidate's call.
 void kp_emulator_configure(int sm, bool check_races) {
-  imitated_sm() = sm;
+  imitate(sm);
   options = {/*tuning=*/true, check_races};
   forget_errors();
   findings.hazards.clear();
@@ -73,6 +73,9 @@ void kp_emulator_configure(int sm, bool check_races) {
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGSEGV, &action, nullptr);
 }
+
+// Until the next kp_emulator_configure.
+void kp_emulator_imitate(int sm, const char* name, bool* told_apart) { imitate(sm, name, told_apart); }
 
 // Before memory is allocated for a package, whose own runtime takes it for the host's.
 void kp_emulator_stop_watching() { options = {}; }
@@ -142,7 +145,7 @@ const char* kp_emulator_lines(const void* address) {
 
 // A package calls these two for each call of an op.
 void kp_emulator_begin_call(int sm) {
-  imitated_sm() = sm;
+  imitate(sm);
   give_back_all();
 }
 

@@ -31,7 +31,10 @@ template <class Work>
 cudaError_t with_kernel(const void* host_function, Work work) {
   return on_device([&] {
     Function* kernel = find_kernel(host_function);
-    return kernel ? work(*kernel) : refuse(cudaErrorInvalidResourceHandle, "what is given as a kernel is none");
+    if (kernel) return work(*kernel);
+    return refuse(
+        cudaErrorInvalidResourceHandle,
+        "what is given as a kernel is none, or is a template whose arguments differ between host and device code");
   });
 }
 
@@ -80,9 +83,12 @@ cudaError_t launch(const void* host_function, Shape shape, void** arguments, cud
     if (refusal && options.is_smoke_run) throw Fault{Error(refusal), cudaGetErrorString(refusal)};
     if (refusal) return refusal;
     record_launch(program, shape);
+    shape.shares_multiprocessor =
+        program.uses_tensor_memory &&
+        KP_OF_GPU(blocks_per_multiprocessor(program, shape.block.volume(), shape.dynamic_shared_bytes, gpu) > 1);
     if (options.is_smoke_run && !options.steps_of_smoke_run) return cudaSuccess;
     Task task = task_of(program, shape, arguments);
-    task.is_programmatic = is_programmatic && imitated_sm() >= first_sm_with_clusters;
+    task.is_programmatic = is_programmatic && KP_OF_GPU(gpu.sm >= 90);
     return enqueue(stream, task);
   });
 }
@@ -163,7 +169,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* ho
     *attributes = {};
     attributes->sharedSizeBytes = program.static_shared_bytes;
     attributes->localSizeBytes = program.routines.front().frame_bytes;
-    attributes->maxThreadsPerBlock = most_threads(kernel);
+    attributes->maxThreadsPerBlock = KP_OF_GPU(most_threads(kernel, gpu));
     attributes->numRegs = kernel.registers;
     attributes->ptxVersion = attributes->binaryVersion = kernel.module->sm;
     attributes->maxDynamicSharedSizeBytes = dynamic_shared_limit(program);
@@ -176,8 +182,8 @@ cudaError_t cudaFuncSetAttribute(const void* host_function, cudaFuncAttribute at
     if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) kernel.allows_large_clusters = value;
     if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
     size_t total = program_of(kernel).static_shared_bytes + value;
-    size_t limit = largest_shared(imitated_sm());
-    if (total > limit) {
+    if (KP_OF_GPU(total > gpu.block_shared_bytes)) {
+      size_t limit = KP_OF_GPU(gpu.block_shared_bytes);
       return refuse(cudaErrorInvalidValue, "%zu bytes of shared memory are over the limit of %zu", total, limit);
     }
     kernel.dynamic_shared_limit = value;
@@ -190,7 +196,7 @@ cudaError_t cudaFuncSetCacheConfig(const void*, cudaFuncCache) { return cudaSucc
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* host_function, int threads,
                                                           size_t shared_bytes) {
   return with_kernel(host_function, [&](Function& kernel) {
-    *blocks = blocks_per_multiprocessor(program_of(kernel), threads, shared_bytes);
+    *blocks = KP_OF_GPU(blocks_per_multiprocessor(program_of(kernel), threads, shared_bytes, gpu));
     return cudaSuccess;
   });
 }
@@ -205,8 +211,9 @@ cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* host_funct
   return with_kernel(host_function, [&](Function& kernel) {
     Shape shape = shape_of(*configuration);
     if (kernel.cluster.volume()) shape.cluster = kernel.cluster;
-    int blocks = multiprocessors *
-                 blocks_per_multiprocessor(program_of(kernel), shape.block.volume(), shape.dynamic_shared_bytes);
+    int blocks =
+        KP_OF_GPU(gpu.reported_multiprocessors() *
+                  blocks_per_multiprocessor(program_of(kernel), shape.block.volume(), shape.dynamic_shared_bytes, gpu));
     // A cluster that is larger than our few multiprocessors still runs.
     *clusters = blocks ? std::max<int>(1, blocks / shape.cluster.volume()) : 0;
     return cudaSuccess;

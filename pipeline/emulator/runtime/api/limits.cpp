@@ -7,14 +7,11 @@
 namespace kp::emulator {
 namespace {
 
-constexpr uint64_t portable_cluster_size = 8;
+constexpr int portable_cluster_size = 8;
 
-// Registers are given out eight to a thread, from four files that each serve every fourth warp.
-int warps_that_fit(const Function& kernel) {
-  constexpr int files = 4;
-  constexpr int step = 8;
-  int per_warp = round_up(std::max(kernel.registers, 1), step) * warp_size;
-  return registers_per_multiprocessor / files / per_warp * files;
+int warps_that_fit(const Function& kernel, int registers) {
+  int per_warp = round_up(std::max(kernel.registers, 1), registers_at_a_time) * warp_size;
+  return registers / register_files / per_warp * register_files;
 }
 
 struct Refusal {
@@ -25,12 +22,14 @@ struct Refusal {
 Refusal refusal_of_cluster(const Function& kernel, const Shape& shape) {
   const Triple& cluster = shape.cluster;
   const Triple& grid = shape.grid;
-  uint64_t limit = kernel.allows_large_clusters ? 2 * portable_cluster_size : portable_cluster_size;
-  if (imitated_sm() < first_sm_with_clusters) limit = 1;
+  auto limit_of = [&](const Gpu& gpu) -> uint64_t {
+    int limit = std::min(gpu.cluster_blocks, kernel.allows_large_clusters ? gpu.cluster_blocks : portable_cluster_size);
+    return kernel.most_cluster_blocks ? std::min(limit, kernel.most_cluster_blocks) : limit;
+  };
   std::string size = text_of(cluster);
-  if (cluster.volume() == 0 || cluster.volume() > limit) {
+  if (cluster.volume() == 0 || KP_OF_GPU(cluster.volume() > limit_of(gpu))) {
     return {cudaErrorInvalidClusterSize,
-            format("a cluster of %s blocks is over the limit of %lu, or empty", size.c_str(), limit)};
+            format("a cluster of %s blocks is over the limit of %lu, or empty", size.c_str(), ask_gpu(limit_of))};
   }
   if (grid.x % cluster.x || grid.y % cluster.y || grid.z % cluster.z) {
     return {cudaErrorInvalidClusterSize,
@@ -50,10 +49,13 @@ Refusal refusal_of(const Program& program, const Shape& shape) {
   if (kernel.most_threads && threads > kernel.most_threads) {
     return {cudaErrorInvalidConfiguration, format("%lu threads are over its __launch_bounds__", threads)};
   }
-  if (threads > uint64_t(most_threads(kernel))) {
+  if (kernel.required_block.volume() && text_of(shape.block) != text_of(kernel.required_block)) {
+    return {cudaErrorInvalidConfiguration, "its blocks must have " + text_of(kernel.required_block) + " threads"};
+  }
+  if (KP_OF_GPU(threads > uint64_t(most_threads(kernel, gpu)))) {
     return {cudaErrorLaunchOutOfResources,
             format("too many registers: with %d for each thread, a block can have %d threads, not %lu",
-                   kernel.registers, most_threads(kernel), threads)};
+                   kernel.registers, KP_OF_GPU(most_threads(kernel, gpu)), threads)};
   }
   if (!grid.volume() || grid.x > most_grid_width || grid.y > most_grid_height || grid.z > most_grid_height) {
     return {cudaErrorInvalidConfiguration,
@@ -67,10 +69,13 @@ Refusal refusal_of(const Program& program, const Shape& shape) {
     return {cudaErrorInvalidValue, format("%zu bytes of dynamic shared memory are over the limit of %zu",
                                           shape.dynamic_shared_bytes, dynamic_shared_limit(program))};
   }
-  uint64_t resident = most_multiprocessors * blocks_per_multiprocessor(program, threads, shape.dynamic_shared_bytes);
-  // The emulator reports few multiprocessors, but a grid that was written for a real GPU should still run.
-  if (shape.is_cooperative && grid.volume() > resident) {
-    return {cudaErrorCooperativeLaunchTooLarge, format("no GPU holds %lu such blocks at once", grid.volume())};
+  // We may report few multiprocessors, but a grid that was written for the real GPU should still run.
+  auto resident = [&](const Gpu& gpu) -> uint64_t {
+    return gpu.multiprocessors * blocks_per_multiprocessor(program, threads, shape.dynamic_shared_bytes, gpu);
+  };
+  if (shape.is_cooperative && KP_OF_GPU(grid.volume() > resident(gpu))) {
+    return {cudaErrorCooperativeLaunchTooLarge,
+            format("a cooperative grid has %lu blocks, and the GPU holds %lu", grid.volume(), ask_gpu(resident))};
   }
   return refusal_of_cluster(kernel, shape);
 }
@@ -84,9 +89,9 @@ cudaError_t check_limits(const Program& program, const Shape& shape) {
                 refusal.cause.c_str());
 }
 
-int most_threads(const Function& kernel) {
+int most_threads(const Function& kernel, const Gpu& gpu) {
   int bound = kernel.most_threads ? kernel.most_threads : most_threads_per_block;
-  return std::min(bound, warps_that_fit(kernel) * warp_size);
+  return std::min(bound, warps_that_fit(kernel, gpu.block_registers) * warp_size);
 }
 
 size_t dynamic_shared_limit(const Program& program) {
@@ -94,13 +99,14 @@ size_t dynamic_shared_limit(const Program& program) {
   return default_shared_limit - std::min(program.static_shared_bytes, default_shared_limit);
 }
 
-int blocks_per_multiprocessor(const Program& program, int threads, size_t dynamic_shared_bytes) {
-  if (threads < 1 || threads > most_threads(*program.kernel)) return 0;
+int blocks_per_multiprocessor(const Program& program, int threads, size_t dynamic_shared_bytes, const Gpu& gpu) {
+  const Function& kernel = *program.kernel;
+  if (threads < 1 || threads > most_threads(kernel, gpu)) return 0;
   int warps = round_up(threads, warp_size) / warp_size;
-  int by_warps = std::min(most_threads_per_multiprocessor / warp_size, warps_that_fit(*program.kernel)) / warps;
-  size_t each_needs = program.static_shared_bytes + dynamic_shared_bytes + reserved_shared_bytes;
-  int by_memory = (largest_shared(imitated_sm()) + reserved_shared_bytes) / each_needs;
-  return std::min({by_warps, by_memory, most_blocks_per_multiprocessor});
+  int by_warps = std::min(gpu.threads / warp_size, warps_that_fit(kernel, registers_per_multiprocessor)) / warps;
+  size_t step = gpu.sm >= 80 ? 128 : 256;
+  size_t each_needs = round_up(program.static_shared_bytes + dynamic_shared_bytes + reserved_bytes_of(gpu), step);
+  return std::min({by_warps, int(gpu.shared_bytes / std::max(each_needs, step)), gpu.blocks});
 }
 
 }  // namespace kp::emulator

@@ -62,6 +62,8 @@ struct Rows {
     return {region, region->data + (address - region->start), width};
   }
 
+  bool is_pageable() const { return !find_region(uint64_t(first), 0); }
+
   bool is_on_host() const {
     Region* region = find_region(uint64_t(first), 0);
     return !region || !(region->is_variable || uint64_t(region->data) != region->start);
@@ -77,7 +79,7 @@ struct Rows {
   }
 };
 
-Rows row(const void* address, size_t bytes) { return {address, 0, bytes, 1}; }
+Rows row(const void* address, size_t bytes) { return {address, bytes, bytes, 1}; }
 
 char* touch(Span span, bool writes, const char* what, const Concurrent& concurrent) {
   if (!span.region) return span.data;
@@ -95,7 +97,23 @@ char* touch(Span span, bool writes, const char* what, const Concurrent& concurre
   return span.data;
 }
 
+cudaError_t check_pitch(const Rows& rows) {
+  if (rows.pitch >= rows.width) return cudaSuccess;
+  return refuse(cudaErrorInvalidPitchValue, "rows of %zu bytes have a pitch of %zu", rows.width, rows.pitch);
+}
+
+// Memory that the device can't reach must not be given as the device's.
+cudaError_t check_kind(const Rows& to, const Rows& from, cudaMemcpyKind kind) {
+  if (unsigned(kind) > cudaMemcpyDefault) return refuse(cudaErrorInvalidMemcpyDirection, "a copy has no valid kind");
+  bool is_between_devices = kind == cudaMemcpyDeviceToDevice;
+  bool is_wrong = ((is_between_devices || kind == cudaMemcpyHostToDevice) && to.is_pageable()) ||
+                  ((is_between_devices || kind == cudaMemcpyDeviceToHost) && from.is_pageable());
+  if (!is_wrong || !to.width || !to.height) return cudaSuccess;
+  return refuse(cudaErrorInvalidValue, "a copy's cudaMemcpyKind takes a host pointer for device memory");
+}
+
 cudaError_t fill(Rows to, int value, cudaStream_t stream) {
+  if (cudaError_t error = check_pitch(to)) return error;
   constexpr const char* what = "a memset";
   auto run = [=](const Concurrent& concurrent) {
     if (to.is_skipped(what)) return;
@@ -105,8 +123,8 @@ cudaError_t fill(Rows to, int value, cudaStream_t stream) {
   return on_device([&] { return enqueue(stream, {what, run}); });
 }
 
-// With no `stream` it is cudaMemcpy's kind.
-cudaError_t copy(Rows to, Rows from, const cudaStream_t* stream) {
+// With no `stream` it waits as cudaMemcpy does.
+cudaError_t copy(Rows to, Rows from, cudaMemcpyKind kind, const cudaStream_t* stream) {
   constexpr const char* what = "a copy";
   auto run = [=](const Concurrent& concurrent) {
     if (from.is_skipped(what) | to.is_skipped(what)) return;
@@ -116,19 +134,21 @@ cudaError_t copy(Rows to, Rows from, const cudaStream_t* stream) {
     }
   };
   return on_device([&] {
-    auto is_pageable = [](const Rows& rows) { return !find_region(uint64_t(rows.first), 0); };
+    for (cudaError_t error : {check_pitch(to), check_pitch(from), check_kind(to, from, kind)}) {
+      if (error) return error;
+    }
     bool involves_host = to.is_on_host() || from.is_on_host();
     if (is_in_call() && involves_host) findings.steps += from.width * from.height / host_bytes_per_step;
     if (is_in_call() && to.is_on_host() && options.is_smoke_run) {
       fault(Error::unsupported, "host code that reads results which were never computed");
     }
     Dl_info library;  // its own data stays where it is
-    if (is_pageable(from) && !dladdr(from.first, &library)) {
+    if (from.is_pageable() && !dladdr(from.first, &library)) {
       break_capture("it copies from the host's stack or heap, which a graph would read again later");
     }
     if (cudaError_t error = enqueue(stream ? *stream : nullptr, {what, run})) return error;
     // Only a copy that the host has a part in makes it wait.
-    bool waits = stream ? is_pageable(to) : involves_host;
+    bool waits = stream ? to.is_pageable() : involves_host;
     if (waits) wait_for(stream ? *stream : nullptr, "a copy to the host");
     return cudaSuccess;
   });
@@ -227,21 +247,21 @@ cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t
 }
 
 cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
-                         cudaMemcpyKind) {
-  return copy({to, to_pitch, width, height}, {from, from_pitch, width, height}, nullptr);
+                         cudaMemcpyKind kind) {
+  return copy({to, to_pitch, width, height}, {from, from_pitch, width, height}, kind, nullptr);
 }
 
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
-                              size_t height, cudaMemcpyKind, cudaStream_t stream) {
-  return copy({to, to_pitch, width, height}, {from, from_pitch, width, height}, &stream);
+                              size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
+  return copy({to, to_pitch, width, height}, {from, from_pitch, width, height}, kind, &stream);
 }
 
-cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
-  return copy(row(to, bytes), row(from, bytes), nullptr);
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  return copy(row(to, bytes), row(from, bytes), kind, nullptr);
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
-  return copy(row(to, bytes), row(from, bytes), &stream);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  return copy(row(to, bytes), row(from, bytes), kind, &stream);
 }
 
 cudaError_t cudaGetSymbolAddress(void** address, const void* symbol) {
@@ -252,24 +272,26 @@ cudaError_t cudaGetSymbolSize(size_t* bytes, const void* symbol) {
   return with_symbol(symbol, [&](Region& variable) { return *bytes = variable.size, cudaSuccess; });
 }
 
-cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind) {
-  return with_symbol(symbol, [&](Region& to) { return copy(row(to.data + offset, bytes), row(from, bytes), nullptr); });
-}
-
-cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind) {
+cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind) {
   return with_symbol(symbol,
-                     [&](Region& from) { return copy(row(to, bytes), row(from.data + offset, bytes), nullptr); });
+                     [&](Region& to) { return copy(row(to.data + offset, bytes), row(from, bytes), kind, nullptr); });
 }
 
-cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind,
-                                    cudaStream_t stream) {
-  return with_symbol(symbol, [&](Region& to) { return copy(row(to.data + offset, bytes), row(from, bytes), &stream); });
+cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind) {
+  return with_symbol(symbol,
+                     [&](Region& from) { return copy(row(to, bytes), row(from.data + offset, bytes), kind, nullptr); });
 }
 
-cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind,
+cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes, size_t offset,
+                                    cudaMemcpyKind kind, cudaStream_t stream) {
+  return with_symbol(symbol,
+                     [&](Region& to) { return copy(row(to.data + offset, bytes), row(from, bytes), kind, &stream); });
+}
+
+cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind,
                                       cudaStream_t stream) {
   return with_symbol(symbol,
-                     [&](Region& from) { return copy(row(to, bytes), row(from.data + offset, bytes), &stream); });
+                     [&](Region& from) { return copy(row(to, bytes), row(from.data + offset, bytes), kind, &stream); });
 }
 
 KP_PER_THREAD_NAME(cudaMallocAsync, ptsz);

@@ -49,6 +49,11 @@ struct Attributes {
 std::map<const Function*, Attributes> other_attributes;
 std::map<const Variable*, Region*> other_values;
 
+const void* library_of(const void* inside) {
+  Dl_info library;
+  return dladdr(inside, &library) ? library.dli_fbase : nullptr;
+}
+
 // A note has the three parts of each attachment, and each part follows its size.
 void read_note(const char* data, const char* end, std::vector<Attachment>& found) {
   auto next_part = [&] {
@@ -92,6 +97,7 @@ void load_module(Binary& binary, const void* fatbin) {
   for (const Attachment& attachment : attachments_beside(fatbin)) {
     if (!is_same_fatbin(fatbin, attachment.fatbin)) continue;
     Module* module = binary.modules.emplace_back(new Module(attachment.ptx));
+    module->thread_memory = &thread_memory_beside(fatbin);
     if (options.tuning) loaded_modules.push_back(module);
     for (Tokens tokens(attachment.registers); !tokens.peek().empty();) {
       auto kernel = module->functions.find(tokens.next());
@@ -147,10 +153,6 @@ Region* kp::emulator::find_symbol(const void* host_variable) {
 }
 
 std::vector<Function*> kp::emulator::kernels_beside(const void* address) {
-  auto library_of = [](const void* inside) {
-    Dl_info library;
-    return dladdr(inside, &library) ? library.dli_fbase : nullptr;
-  };
   std::vector<Function*> found;
   for (auto& [host, registered] : registry()) {
     if (library_of(host) != library_of(address)) continue;
@@ -160,6 +162,11 @@ std::vector<Function*> kp::emulator::kernels_beside(const void* address) {
     }
   }
   return found;
+}
+
+ThreadMemory& kp::emulator::thread_memory_beside(const void* address) {
+  static auto* by_library = new std::map<const void*, ThreadMemory>;
+  return (*by_library)[library_of(address)];
 }
 
 void kp::emulator::swap_devices() {

@@ -15,6 +15,9 @@ Region* find_symbol(const void* host_variable);
 // All that the library with this address has registered.
 std::vector<Function*> kernels_beside(const void* address);
 
+// That of the library with this address. A worker has many, and what one has set must not serve another.
+ThreadMemory& thread_memory_beside(const void* address);
+
 // Each of the two devices has its own values of variables, and its own attributes of kernels.
 void swap_devices();
 

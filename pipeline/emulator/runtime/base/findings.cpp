@@ -14,9 +14,9 @@ void fault(Error error, const char* pattern, ...) {
 }
 
 void Findings::add(Hazard hazard, const std::string& message) {
-  static const char* const names[] = {"shuffle-as-barrier", "variable-race",   "lucky-alignment",
-                                      "array-overrun",      "skipped-barrier", "early-exit",
-                                      "unseen-phase",       "missing-fence",   "early-access"};
+  static const char* const names[] = {"shuffle-as-barrier", "variable-race",     "lucky-alignment", "array-overrun",
+                                      "skipped-barrier",    "early-exit",        "unseen-phase",    "missing-fence",
+                                      "early-access",       "undefined-behavior"};
   if (has(hazard)) return;
   kinds |= 1u << int(hazard);
   hazards.push_back(format("%s: %s", names[int(hazard)], message.c_str()));

@@ -28,6 +28,7 @@ enum class Error {
   divergent_barrier,
   missing_proxy_fence,
   unordered_stream,
+  leaked_tensor_memory,
 };
 
 // Ends a launch.
@@ -49,6 +50,7 @@ enum class Hazard {
   unseen_phase,
   fence,
   early_access,
+  undefined,
 };
 
 // An instruction, or a call of the runtime, that read memory which nothing had written.

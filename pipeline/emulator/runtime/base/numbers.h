@@ -32,6 +32,7 @@ inline constexpr Format float8_e4m3{4, 3, Format::nan_only};
 inline constexpr Format float6_e3m2{3, 2, Format::finite_only};
 inline constexpr Format float6_e2m3{2, 3, Format::finite_only};
 inline constexpr Format float4_e2m1{2, 1, Format::finite_only};
+inline constexpr Format float4_in_byte{2, 1, Format::finite_only, 2};
 // The scale of a block of narrow values. It is a power of two, with no sign and no zero.
 inline constexpr Format scale_e8m0{8, 0, Format::nan_only};
 

@@ -17,8 +17,8 @@ inline bool has_avx2() { return false; }
 #endif
 
 template <auto loop, class... Arguments>
-KP_AVX2 [[gnu::flatten]] void with_avx2(Arguments... arguments) {
-  loop(arguments...);
+KP_AVX2 [[gnu::flatten]] auto with_avx2(Arguments... arguments) -> decltype(loop(arguments...)) {
+  return loop(arguments...);
 }
 
 // Either gives the same bits, since the build lets the compiler fuse nothing.

@@ -21,6 +21,11 @@ u64 on_floats(const Type& type, u64 old, u64 b, double (*compute)(double, double
 u64 add(const Type& type, u64 old, u64 b, u64) {
   return type.format ? on_floats(type, old, b, [](double x, double y) { return x + y; }) : old + b;
 }
+u64 add_flushing(const Type& type, u64 old, u64 b, u64) {
+  if (type.format != &float32) return add(type, old, b, 0);
+  return on_floats(type, old, b,
+                   [](double x, double y) { return flushed(float32, flushed(float32, x) + flushed(float32, y)); });
+}
 u64 minimum(const Type& type, u64 old, u64 b, u64) {
   if (type.format) return on_floats(type, old, b, fmin);
   return type.is_less(b, old) ? b : old;
@@ -66,7 +71,9 @@ struct Atomic {
   }
 
   // Returns a digest of what was there.
-  u64 update(Warp& warp, int lane, char* data) const {
+  u64 update(Warp& warp, int lane, Span span) const {
+    char* data = span.data;
+    Combine* combine_here = span.region && span.region->is_shared ? combine : for_global_memory(combine);
     constexpr size_t most_elements = 8;
     u64 old[most_elements] = {};
     bool is_swap_refused = false;
@@ -76,7 +83,8 @@ struct Atomic {
     }
     u64 seen = u64(data);
     for (size_t index = 0; index < b.size(); ++index) {
-      u64 value = is_swap_refused ? old[index] : combine(type, old[index], warp[b[index]][lane], warp[c[index]][lane]);
+      u64 value =
+          is_swap_refused ? old[index] : combine_here(type, old[index], warp[b[index]][lane], warp[c[index]][lane]);
       if (low_bits(value, element_bytes * 8) != old[index]) warp.launch.made_progress();
       memcpy(data + index * element_bytes, &value, element_bytes);
       seen = mixed(seen, old[index]);
@@ -93,10 +101,13 @@ struct Atomic {
     Span span;
     for (int lane : each(lanes)) {
       span = access.locate(lane, address.in(warp[address.base], lane), element_bytes * b.size(), Effect::update);
+      if (!span.region && address.space == Space::generic && address.in(warp[address.base], lane) >= local_window) {
+        warp.forbid(lane, "uses an atomic on local memory");
+      }
       if (is_observed) acquire_from(warp, lane, span.data);
       access.check_update(lane, span);
       release_at(warp, lane, span.data);
-      seen = mixed(seen, update(warp, lane, span.data));
+      seen = mixed(seen, update(warp, lane, span));
     }
     if (is_observed) warp.poll(lanes, seen, span);
   }
@@ -120,6 +131,10 @@ kp::emulator::Combine* kp::emulator::take_combine(Statement& statement) {
     if (statement.take(operation.name)) return operation.combine;
   }
   return nullptr;
+}
+
+kp::emulator::Combine* kp::emulator::for_global_memory(Combine* combine) {
+  return combine == atomics::add ? atomics::add_flushing : combine;
 }
 
 kp::emulator::Action kp::emulator::decode_atomic(Statement& statement) {

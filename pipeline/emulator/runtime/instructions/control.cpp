@@ -25,32 +25,18 @@ Action decode_switch(Statement& statement) {
   return [=](Warp& warp, Lanes lanes) {
     for (int lane : each(lanes)) {
       uint32_t chosen = warp[index][lane];
-      if (chosen >= targets.size()) {
-        fault(Error::illegal_instruction, "a switch has no case %u%s", chosen, warp.location(lane).c_str());
-      }
+      if (chosen >= targets.size()) warp.forbid(lane, "takes case %u of a switch that has none such", chosen);
       warp.jump(only(lane), targets[chosen]);
     }
   };
 }
 
-std::vector<size_t> frame_offsets(const Statement& statement, size_t operand) {
-  std::vector<size_t> offsets;
-  for (const Item& item : statement.operand(operand).items) {
-    if (item.kind != Item::variable) statement.refuse(" with arguments in registers");
-    offsets.push_back(item.offset);
-  }
-  return offsets;
-}
-
 // As in call (result), function, (arguments). Either list may be left out.
 Action decode_call(Statement& statement) {
-  const std::vector<Item>& first = statement.operand(0).items;
-  bool has_results = first.empty() || first[0].kind == Item::variable;
-  size_t callee_at = has_results ? 1 : 0;
-  std::vector<size_t> results;
-  std::vector<size_t> arguments;
-  if (has_results) results = frame_offsets(statement, 0);
-  if (callee_at + 1 < statement.operands.size()) arguments = frame_offsets(statement, callee_at + 1);
+  size_t callee_at = statement.operand(0).is_list ? 1 : 0;
+  bool has_arguments = callee_at + 1 < statement.operands.size() && statement.operand(callee_at + 1).is_list;
+  Slots results = callee_at ? statement.slots(0) : Slots();
+  Slots arguments = has_arguments ? statement.slots(callee_at + 1) : Slots();
 
   const Item& callee = statement.operand(callee_at).items.at(0);
   if (callee.kind == Item::unknown) return library_call(callee.name, arguments, results);
@@ -104,6 +90,34 @@ Action decode_grid_dependency(Statement& statement) {
   return [](Warp& warp, Lanes lanes) { learn(warp, lanes, after_earlier_grids(warp.launch)); };
 }
 
+// What each thread starts with, or 0 if the kernel's bounds don't say. Then ptxas ignores setmaxnreg.
+int registers_at_entry(const Function& kernel) {
+  if (kernel.most_registers) return kernel.most_registers;
+  int warps = round_up(kernel.most_threads, warp_size) / warp_size * kernel.fewest_blocks;
+  if (!warps) return 0;
+  int each = registers_per_multiprocessor / round_up(warps, register_files) / warp_size;
+  return each / registers_at_a_time * registers_at_a_time;
+}
+
+// A warp can get only what others of its block have given back, and waits for that.
+Action decode_register_limit(Statement& statement) {
+  int at_entry = registers_at_entry(*statement.program->kernel);
+  if (!at_entry) return decode_hint(statement);
+  bool increases = statement.take("inc");
+  statement.ignore({"dec", "sync", "aligned", "u32"});
+  return [=, wanted = int(statement.number(0))](Warp& warp, Lanes lanes) {
+    int more = wanted - (warp.register_limit ? warp.register_limit : at_entry);
+    if (warp.register_limit && (increases ? more < 0 : more > 0)) {
+      warp.forbid(first_of(lanes), "%s its registers from %d to %d", increases ? "increases" : "decreases",
+                  warp.register_limit, wanted);
+    }
+    if (more > warp.block.spare_registers) return warp.retry(lanes, "waits for registers that its block lacks");
+    warp.block.spare_registers -= more;
+    warp.register_limit = wanted;
+    warp.launch.made_progress();
+  };
+}
+
 struct Decoder {
   std::string_view name;
   Family* decode;
@@ -119,14 +133,14 @@ const Decoder decoders[] = {
     {"brkpt", decode_trap},
     {"nanosleep", decode_sleep},
     {"griddepcontrol", decode_grid_dependency},
-    // There are no caches, and registers are never short.
+    {"setmaxnreg", decode_register_limit},
+    // There are no caches.
     {"prefetch", decode_hint},
     {"prefetchu", decode_hint},
     {"createpolicy", decode_hint},
     {"applypriority", decode_hint},
     {"discard", decode_hint},
     {"pmevent", decode_hint},
-    {"setmaxnreg", decode_hint},
 };
 
 }  // namespace

@@ -83,7 +83,8 @@ struct Conversion {
     }
     WarpDoubles values;
     decode_all(from, source, element, values);
-    if (flushes && from.format == &float32) flush_all(float32, values);
+    // PTX says otherwise, but GPUs flush nothing on the way to float16.
+    if (flushes && from.format == &float32 && to.format != &float16) flush_all(float32, values);
     for (int lane : each(whole == Whole::no ? 0 : lanes)) values[lane] = rounded(values[lane], whole);
     if (!to.format) {
       for (int lane : each(lanes)) result[lane] = integer_from_floating(values[lane]);

@@ -8,6 +8,7 @@ namespace kp::emulator::copies {
 namespace {
 
 Action decode_small_copy(Statement& statement) {
+  statement.starts = &async_copy;
   bool has_policy = statement.has("L2::cache_hint");
   statement.ignore_cache_hints();
   Address to = statement.address(0, statement.space());
@@ -26,7 +27,7 @@ Action decode_small_copy(Statement& statement) {
     target.count_as(Pattern::by_lane);
     warp.background.has_copies = true;
     auto wanted_by = [&](int lane) {
-      return ignores.in(warp[ignores.reg], lane) ? 0 : std::min<size_t>(uint32_t(warp[count][lane]), bytes);
+      return ignores.in(warp[ignores.reg], lane) ? 0 : size_t(uint32_t(warp[count][lane]));
     };
     WarpRegister spares[2];
     const WarpRegister& sources = from.in_all(warp[from.base], spares[0]);
@@ -39,6 +40,7 @@ Action decode_small_copy(Statement& statement) {
     for (int lane : each(lanes & ~whole)) {
       memset(buffer + lane * bytes, 0, bytes);
       if (size_t wanted = wanted_by(lane)) {
+        if (wanted > bytes) warp.forbid(lane, "gives a cp.async of %zu bytes a source of %zu", bytes, wanted);
         Span span = source.locate(lane, sources[lane], wanted, Effect::read, bytes);
         memcpy(buffer + lane * bytes, source.read(lane, span), wanted);
       }
@@ -65,11 +67,15 @@ void commit(CopyQueue<Copy>& queue) {
 
 // The serial before which copies must land, if only the latest `left` groups may stay in flight.
 template <class Copy>
+uint64_t end_of_groups(const CopyQueue<Copy>& queue, size_t left) {
+  return queue.group_ends.size() > left ? queue.group_ends.rbegin()[left] : 0;
+}
+
+template <class Copy>
 uint64_t retire_groups(CopyQueue<Copy>& queue, size_t left) {
+  uint64_t serial = end_of_groups(queue, left);
   std::vector<uint64_t>& ends = queue.group_ends;
-  if (ends.size() <= left) return 0;
-  uint64_t serial = ends[ends.size() - left - 1];
-  ends.erase(ends.begin(), ends.end() - left);
+  ends.erase(ends.begin(), ends.end() - std::min(left, ends.size()));
   return serial;
 }
 
@@ -87,13 +93,15 @@ Action decode_commit(bool is_bulk) {
 }
 
 Action decode_wait(Statement& statement, bool is_bulk, bool commits) {
-  statement.ignore({"read"});
+  bool is_for_sources = statement.take("read");
   size_t left = commits ? 0 : statement.number(0);
   return [=](Warp& warp, Lanes lanes) {
     Background& background = warp.background;
     for (int lane : each(lanes)) {
       if (commits) commit(background.small[lane]);
-      if (is_bulk) {
+      if (is_for_sources) {
+        free_bulk_sources(warp, lane, end_of_groups(background.bulk[lane], left));
+      } else if (is_bulk) {
         land_bulk_copies(warp, lane, retire_groups(background.bulk[lane], left));
       } else {
         land_small_copies(warp, lane, retire_groups(background.small[lane], left));

@@ -17,6 +17,13 @@ struct Results {
 
 Register last_operand(Statement& statement) { return statement.reg(statement.operands.size() - 1); }
 
+// Before Volta there was no mask, and whoever was there took part.
+void meet_members(Statement& statement, size_t mask, Register offered) {
+  bool has_mask = mask < statement.operands.size();
+  statement.meets(has_mask ? Meeting::members : Meeting::latecomers, has_mask ? statement.reg(mask) : all_ones_register,
+                  offered);
+}
+
 enum class Shuffle { up, down, butterfly, indexed };
 
 // Where each lane of a shuffle reads. Its operands seldom change, so this is worked out only when they do.
@@ -74,7 +81,7 @@ Action decode_shuffle(Statement& statement) {
   Results results(statement);
   Register distance = statement.reg(2);
   Register limits = statement.reg(3);
-  statement.meets(Meeting::members, statement.reg(4), statement.reg(1));
+  meet_members(statement, 4, statement.reg(1));
   return [=](Warp& warp, Lanes lanes) {
     note_meeting(warp);
     sources->update(warp[distance], warp[limits]);
@@ -96,7 +103,7 @@ Action decode_vote(Statement& statement) {
   statement.type();
   Register result = statement.reg(0);
   Predicate vote = statement.predicate(1);
-  statement.meets(Meeting::members, statement.reg(2), vote.reg);
+  meet_members(statement, 2, vote.reg);
   return [=](Warp& warp, Lanes lanes) {
     note_meeting(warp);
     Lanes ayes = 0;

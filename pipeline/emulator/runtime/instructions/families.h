@@ -10,14 +10,15 @@ using Family = Action(Statement& statement);
 
 Family decode_move, decode_integer, decode_floating, decode_comparison, decode_load_or_store, decode_control,
     decode_conversion, decode_exchange, decode_synchronization, decode_atomic, decode_copy, decode_mbarrier,
-    decode_matrix_move, decode_mma, decode_wmma, decode_wgmma, decode_video;
+    decode_matrix_move, decode_mma, decode_wmma, decode_wgmma, decode_tcgen05, decode_launch_control, decode_video;
 
 inline constexpr Family* families[] = {decode_move,        decode_integer,       decode_floating,
                                        decode_comparison,  decode_load_or_store, decode_control,
                                        decode_conversion,  decode_exchange,      decode_synchronization,
                                        decode_atomic,      decode_copy,          decode_mbarrier,
                                        decode_matrix_move, decode_mma,           decode_wmma,
-                                       decode_wgmma,       decode_video};
+                                       decode_wgmma,       decode_tcgen05,       decode_launch_control,
+                                       decode_video};
 
 // The row of `table` that has this name, or null.
 template <class Entry, size_t size>

@@ -75,12 +75,16 @@ float subtract_floats(float a, float b, float) { return a - b; }
 float multiply_floats(float a, float b, float) { return a * b; }
 float fuse_floats(float a, float b, float c) { return fmaf(a, b, c); }
 
+constexpr uint32_t sign_mask = 0x80000000;
+
+uint32_t flush(uint32_t bits) {
+  constexpr uint32_t exponent_mask = 0x7f800000;
+  return select<uint32_t>(bits & exponent_mask, bits, bits & sign_mask);
+}
+
 template <float compute(float, float, float)>
 void on_floats(const WarpRegister& a, const WarpRegister& b, const WarpRegister& c, bool flushes,
                WarpRegister& result) {
-  constexpr uint32_t exponent_mask = 0x7f800000;
-  constexpr uint32_t sign_mask = 0x80000000;
-  auto flush = [](uint32_t bits) { return select<uint32_t>(bits & exponent_mask, bits, bits & sign_mask); };
   auto on_bits = [](uint32_t x, uint32_t y, uint32_t z) {
     return bits_of(compute(as_float(x), as_float(y), as_float(z)));
   };
@@ -88,6 +92,14 @@ void on_floats(const WarpRegister& a, const WarpRegister& b, const WarpRegister&
     KP_FOR_ALL_LANES(lane) result[lane] = flush(on_bits(flush(a[lane]), flush(b[lane]), flush(c[lane])));
   } else {
     KP_FOR_ALL_LANES(lane) result[lane] = on_bits(a[lane], b[lane], c[lane]);
+  }
+}
+
+// A product that would round up to the least normal value is flushed too.
+void multiply_flushing(const WarpRegister& a, const WarpRegister& b, const WarpRegister&, bool, WarpRegister& result) {
+  KP_FOR_ALL_LANES(lane) {
+    double exact = double(as_float(flush(a[lane]))) * as_float(flush(b[lane]));
+    result[lane] = bits_of(float(exact)) & select<uint64_t>(fabs(exact) < 0x1p-126, sign_mask, ~0u);
   }
 }
 
@@ -152,6 +164,7 @@ struct Arithmetic {
     } else {
       loop(values[0], values[1], values[2], lanes);
     }
+    if (flushes_before_rounding) flush_all(float32, values[0]);
     encode_all(*type.format, values[0], lanes, rounding, /*saturate=*/false, bits);
     if (flushes) flush_encoded(*type.format, bits);
   }
@@ -172,6 +185,7 @@ struct Arithmetic {
   Type type;
   Rounding rounding;
   bool flushes;
+  bool flushes_before_rounding;
   bool saturates;
   bool rectifies;
 
@@ -191,6 +205,8 @@ Action decode_regular(Statement& statement, const Regular& entry) {
   how.type = statement.type();
   how.rounding = statement.rounding();
   how.flushes = statement.take("ftz");
+  bool is_flushed_early = entry.name == "div" || (entry.name == "mul" && how.rounding == Rounding::nearest_even);
+  how.flushes_before_rounding = how.flushes && how.type.format == &float32 && is_flushed_early;
   how.saturates = statement.take("sat");
   how.rectifies = statement.take("relu");
   how.keeps_nan = statement.take("NaN");
@@ -213,6 +229,7 @@ Action decode_regular(Statement& statement, const Regular& entry) {
   bool is_plain = how.type.format == &float32 && how.type.count == 1 && rounds_to_nearest && !how.saturates;
   FloatLoop* loop = is_plain && entry.float_loop ? entry.float_loop() : nullptr;
   if (!loop) return how;
+  if (how.flushes_before_rounding) loop = fastest<multiply_flushing>();
   return [=](Warp& warp, Lanes lanes) {
     warp.compute(how.result, lanes, [&](WarpRegister& result) {
       loop(warp[how.operands[0]], warp[how.operands[1]], warp[how.operands[2]], how.flushes, result);

@@ -166,18 +166,18 @@ u64 reverse_bits(Values v) {
   return result;
 }
 
+// PTX takes a position or a length from the low byte. For 64 bits, GPUs take the whole word.
+u64 field_operand(Values v, u64 operand) { return v.type.bits == word_bits ? byte_of(operand, 0) : uint32_t(operand); }
+
 u64 extract_field(Values v) {
-  u64 start = byte_of(v.b, 0);
-  int length = std::min<int>(byte_of(v.c, 0), register_bits);
-  u64 shifted = shift_right({v.type, v.a, start});
-  return extend_from({v.type, shifted}, length);
+  u64 shifted = shift_right({v.type, v.a, field_operand(v, v.b)});
+  return extend_from({v.type, shifted}, std::min<u64>(field_operand(v, v.c), register_bits));
 }
 
 // Puts a into b.
 u64 insert_field(Values v) {
-  u64 start = byte_of(v.c, 0);
-  u64 length = byte_of(v.d, 0);
-  u64 mask = shift_left({v.type, ones(length), start});
+  u64 start = field_operand(v, v.c);
+  u64 mask = shift_left({v.type, ones(field_operand(v, v.d)), start});
   u64 field = shift_left({v.type, v.a, start});
   return (v.b & ~mask) | (field & mask);
 }

@@ -11,21 +11,16 @@ namespace {
 
 // One lane's call.
 struct Call {
-  char* in_frame(size_t offset) const {
-    Stack& stack = warp.stacks[lane];
-    return &stack.bytes[stack.frames.back().base + offset];
-  }
-
   template <class Value = uint64_t>
   Value argument(size_t index) const {
     Value value;
-    memcpy(&value, in_frame(arguments.at(index)), sizeof value);
+    memcpy(&value, read_slot(warp, lane, arguments.at(index), sizeof value).data(), sizeof value);
     return value;
   }
 
   template <class Value>
   void give(Value value) const {
-    if (!results.empty()) memcpy(in_frame(results[0]), &value, sizeof value);
+    if (!results.empty()) write_slot(warp, lane, results[0], {reinterpret_cast<char*>(&value), sizeof value});
   }
 
   template <class Value>
@@ -44,8 +39,8 @@ struct Call {
 
   Warp& warp;
   int lane;
-  const std::vector<size_t>& arguments;
-  const std::vector<size_t>& results;
+  const Slots& arguments;
+  const Slots& results;
 };
 
 // printf's arguments lie in a buffer, each aligned to its size.
@@ -103,7 +98,11 @@ void fail_assertion(const Call& call) {
 constexpr const char* heap_name = "memory from malloc";
 
 void allocate_memory(const Call& call) {
-  Region* region = allocate(call.argument(0), heap_name);
+  ThreadMemory& memory = *call.warp.program.kernel->module->thread_memory;
+  size_t bytes = call.argument(0);
+  bool fits = bytes <= memory.heap_bytes && memory.used_heap_bytes <= memory.heap_bytes - bytes;
+  Region* region = fits ? allocate(bytes, heap_name) : nullptr;
+  if (region) memory.used_heap_bytes += bytes;
   call.give<uint64_t>(region ? region->start : 0);
 }
 
@@ -115,6 +114,7 @@ void free_memory(const Call& call) {
     fault(Error::illegal_address, "%s frees what malloc did not give%s", call.warp.thread(call.lane).c_str(),
           call.warp.location(call.lane).c_str());
   }
+  call.warp.program.kernel->module->thread_memory->used_heap_bytes -= region->size;
   release(region);
 }
 
@@ -129,8 +129,7 @@ const Builtin builtins[] = {
 }  // namespace
 }  // namespace kp::emulator::library
 
-kp::emulator::Action kp::emulator::library_call(std::string_view name, const std::vector<size_t>& arguments,
-                                                const std::vector<size_t>& results) {
+kp::emulator::Action kp::emulator::library_call(std::string_view name, const Slots& arguments, const Slots& results) {
   const library::Builtin* builtin = find_named(library::builtins, name);
   if (!builtin) fault(Error::unsupported, "a kernel's call of '%s'", source_name(name).c_str());
   return [=](Warp& warp, Lanes lanes) {

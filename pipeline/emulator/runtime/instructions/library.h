@@ -5,7 +5,6 @@
 
 namespace kp::emulator {
 
-// `arguments` and `results` are offsets in the caller's frame.
-Action library_call(std::string_view name, const std::vector<size_t>& arguments, const std::vector<size_t>& results);
+Action library_call(std::string_view name, const Slots& arguments, const Slots& results);
 
 }  // namespace kp::emulator

@@ -207,6 +207,7 @@ Action decode_load(Statement& statement) {
 
 // Into another block's shared memory, with an mbarrier that counts the bytes.
 Action decode_remote_store(Statement& statement) {
+  statement.starts = &async_copy;
   statement.ignore({"weak", "mbarrier::complete_tx::bytes"});
   Space space = statement.space();
   Address address = statement.address(0, space);
@@ -220,10 +221,13 @@ Action decode_remote_store(Statement& statement) {
       const char* data = values.bytes + lane * elements.bytes;
       Span to = access.locate(lane, address.in(warp[address.base], lane), elements.bytes, Effect::write);
       access.check_start(lane, to, Effect::write);
-      lend(to, Use::writing, warp.pc);
-      BulkCopy copy = {{data, data + elements.bytes}, {to}};
-      copy.pc = warp.pc;
+      AsyncWork copy = {warp.pc};
+      copy.data.assign(data, data + elements.bytes);
+      copy.lend_target(to);
       FoundMbarrier found = find_mbarrier(warp, lane, barrier.space, barrier.in(warp[barrier.base], lane));
+      if (!to.region || &found.owner != warp.block.owner_of(to.region->start)) {
+        warp.forbid(lane, "stores into one block, and counts the bytes at an mbarrier of another");
+      }
       found.barrier.add_copy(copy, shown(warp, only(lane)));
     }
   };

@@ -1,4 +1,4 @@
-// What mma, wmma and wgmma have in common: how a matrix is spread over a warp, and the product itself.
+// What the matrix instructions have in common: how a matrix is spread over a warp, and how it lies in memory.
 //
 // One layout serves for all. A matrix is cut into tiles of 8 rows, which are numbered down the columns. Lane l has a
 // piece of row l / 4 of each tile. For A and B the piece is one register, and a row runs along k. For an accumulator it
@@ -52,47 +52,13 @@ void write_fragment(Warp& warp, const std::vector<Register>& registers, Role rol
 
 constexpr int sparsity = 2;  // a sparse A is given as one in so many of its elements
 
-// Sixteen rows of a sparse A, with their zeros put back.
-Packed expand_sparse(const Packed& kept, const WarpRegister& metadata, int selector);
+// Sixteen rows of a sparse A, with their zeros put back. With `is_ordered`, a group's two places must increase.
+Packed expand_sparse(const Warp& warp, const Packed& kept, Register metadata, int selector, bool is_ordered);
 
-struct Multiplication {
-  bool negates = false;
-  bool saturates = false;
-  bool counts_differences = false;  // .xor.popc
-};
+// Sixteen elements of 4 or 6 bits, which lie at the start of a chunk, each get a byte.
+void unpack_chunk(char* chunk, int bits);
 
-inline int place_in_strip(int row) { return row % 2 * lanes_per_row + row % tile_rows / 2; }
-
-// A or B as doubles, with a row for each m or n. It keeps its memory from one product to the next.
-class Factor {
- public:
-  void read(const Warp& warp, const std::vector<Register>& registers, Type type, int rows, int k);
-  void read(const Packed& matrix);
-  void negate();
-  void complement();  // of bits
-
-  int k() const { return k_; }
-  // Eight rows, with their values for each k together. The even rows come first, as an accumulator's columns do.
-  const double* strip(int index) const { return &values_[index * k_ * tile_rows]; }
-
- private:
-  double* start_of(int first_row) { return &values_[first_row * k_]; }
-
-  int k_ = 0;
-  std::vector<double> values_;
-};
-
-// The accumulators. They sum in double, and round once. Tensor cores keep fewer bits.
-class Sums {
- public:
-  void clear(int m, int n);
-  void read(const Warp& warp, const std::vector<Register>& registers, Type type, int m, int n);
-  void add_product(const Factor& a, const Factor& b);
-  void write(Warp& warp, const std::vector<Register>& registers, Type type, bool saturates) const;
-
- private:
-  int tiles_per_column_ = 0;
-  std::vector<WarpDoubles> values_;  // for each tile, every lane's first element and then its second
-};
+// A type of under 8 bits, as it lies in a byte of a register.
+inline Type in_byte(Type type) { return {8, true, type.bits == 4 ? &float4_in_byte : type.format}; }
 
 }  // namespace kp::emulator

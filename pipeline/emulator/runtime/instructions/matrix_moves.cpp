@@ -1,4 +1,4 @@
-// ldmatrix, stmatrix and movmatrix, on tiles of 8 x 8 elements of 16 bits.
+// ldmatrix, stmatrix and movmatrix, on tiles of 8 rows of 16 bytes.
 #include <string.h>
 
 #include "../machine/access.h"
@@ -38,29 +38,66 @@ struct Tile {
   uint16_t rows[tile_rows][tile_rows];
 };
 
+struct Tiles {
+  char* row(int index) { return reinterpret_cast<char*>(tiles) + index * Tile::row_bytes; }
+
+  // ldmatrix.m16n16: each two tiles are a square of bytes.
+  Tiles with_squares_transposed(int rows) {
+    constexpr int side = Tile::row_bytes;
+    Tiles result;
+    for (int to = 0; to < rows; ++to) {
+      for (int byte = 0; byte < side; ++byte) result.row(to)[byte] = row(to / side * side + byte)[to % side];
+    }
+    return result;
+  }
+
+  // stmatrix.m16n8: a lane's four bytes are two columns of rows r and r + 8, and each column is stored as a row.
+  Tiles with_bytes_transposed(int rows) {
+    Tiles result;
+    for (int to = 0; to < rows; ++to) {
+      int column = to % tile_rows;
+      for (size_t byte = 0; byte < Tile::row_bytes; ++byte) {
+        result.row(to)[byte] = row(to - column + byte % tile_rows)[column / 2 * 4 + byte / tile_rows * 2 + column % 2];
+      }
+    }
+    return result;
+  }
+
+  Tile tiles[most_tiles];
+};
+
 // Each of the first 8 lanes gives the address of a row of the first tile, and so on.
-Action decode_transfer(Statement& statement, bool is_load, bool is_transposed) {
-  statement.ignore({"x1", "x2", "x4"});
+Action decode_transfer(Statement& statement, bool is_load, bool has_transposition) {
+  statement.ignore({"x1", "x2", "x4", "m8n16", "b8", "b8x16"});
+  bool transposes_bytes = statement.choose({"m16n16", "m16n8"}) != none_of_them;
+  bool is_transposed = has_transposition && !transposes_bytes;
+  int packed_bits = statement.take("b4x16_p64") ? 4 : statement.take("b6x16_p32") ? 6 : 0;
   Address address = statement.address(is_load ? 1 : 0, statement.space());
   std::vector<Register> registers = statement.regs(is_load ? 0 : 1);
   if (registers.size() > most_tiles) statement.refuse();
-  Lanes givers = low_bits(all_lanes, registers.size() * tile_rows);
+  int rows = registers.size() * tile_rows;
+  Lanes givers = low_bits(all_lanes, rows);
   return [=](Warp& warp, Lanes) {
     Access access(warp, address.space, Manner::whole_warp);
     access.count_as(Pattern::by_lane);
     WarpRegister spare;
     const WarpRegister& addresses = address.in_all(warp[address.base], spare);
-    Tile tiles[most_tiles];
-    char* values = reinterpret_cast<char*>(tiles);
+    if (address.space == Space::generic && (addresses[0] & window_mask) != shared_window) {
+      warp.forbid(0, "moves a matrix that is not in shared memory");
+    }
+    Tiles all;
     if (is_load) {
-      const char* loaded = access.load(givers, addresses, Tile::row_bytes, values);
-      if (loaded != values) memcpy(values, loaded, sizeof tiles);
+      const char* loaded = access.load(givers, addresses, Tile::row_bytes, all.row(0));
+      if (loaded != all.row(0)) memcpy(all.row(0), loaded, sizeof all);
+      for (int row = 0; packed_bits && row < rows; ++row) unpack_chunk(all.row(row), packed_bits);
+      if (transposes_bytes) all = all.with_squares_transposed(rows);
       for (size_t index = 0; index < registers.size(); ++index)
-        tiles[index].to_register(warp[registers[index]], is_transposed);
+        all.tiles[index].to_register(warp[registers[index]], is_transposed);
     } else {
       for (size_t index = 0; index < registers.size(); ++index)
-        tiles[index].from_register(warp[registers[index]], is_transposed);
-      access.store(givers, addresses, Tile::row_bytes, values);
+        all.tiles[index].from_register(warp[registers[index]], is_transposed);
+      if (transposes_bytes) all = all.with_bytes_transposed(rows);
+      access.store(givers, addresses, Tile::row_bytes, all.row(0));
     }
   };
 }

@@ -1,4 +1,4 @@
-// The mbarrier instructions. Whatever their semantics and scope, an arrival releases and a wait acquires.
+// The mbarrier instructions. Whatever their scope, an arrival releases unless it is relaxed, and a wait acquires.
 #include "semantics.h"
 
 namespace kp::emulator::mbarriers {
@@ -6,6 +6,13 @@ namespace {
 
 FoundMbarrier found_at(Warp& warp, int lane, const Address& address) {
   return find_mbarrier(warp, lane, address.space, address.in(warp[address.base], lane));
+}
+
+uint32_t byte_count(const Warp& warp, int lane, Register bytes) {
+  uint32_t count = warp[bytes][lane];
+  if (count > Mbarrier::largest_count)
+    warp.forbid(lane, "has an mbarrier count %u bytes, which is 2^20 or more", count);
+  return count;
 }
 
 Action decode_init(Statement& statement, Space space) {
@@ -18,7 +25,7 @@ Action decode_init(Statement& statement, Space space) {
 
 Action decode_inval(Statement& statement, Space space) {
   return [address = statement.address(0, space)](Warp& warp, Lanes lanes) {
-    for (int lane : each(lanes)) found_at(warp, lane, address);
+    for (int lane : each(lanes)) invalidate_mbarrier(found_at(warp, lane, address));
   };
 }
 
@@ -26,7 +33,7 @@ Action decode_byte_count(Statement& statement, Space space, bool expects) {
   return [=, address = statement.address(0, space), bytes = statement.reg(1)](Warp& warp, Lanes lanes) {
     for (int lane : each(lanes)) {
       Mbarrier& barrier = found_at(warp, lane, address).barrier;
-      uint32_t count = warp[bytes][lane];
+      uint32_t count = byte_count(warp, lane, bytes);
       if (expects) {
         barrier.expect_bytes(count);
       } else {
@@ -36,9 +43,9 @@ Action decode_byte_count(Statement& statement, Space space, bool expects) {
   };
 }
 
-Action decode_arrive(Statement& statement, Space space, bool drops) {
+Action decode_arrive(Statement& statement, Space space, bool drops, bool is_relaxed) {
   bool expects_bytes = statement.take("expect_tx");
-  statement.ignore({"noComplete"});
+  bool may_complete = !statement.take("noComplete");
   Register token = statement.reg(0);
   Address address = statement.address(1, space);
   bool has_count = !expects_bytes && statement.operands.size() > 2;
@@ -51,11 +58,15 @@ Action decode_arrive(Statement& statement, Space space, bool drops) {
       Lanes together = 0;
       for (int lane : each(lanes)) together |= Lanes(address.in(warp[address.base], lane) == first_address) << lane;
       lanes &= ~together;
-      View view = shown(warp, together);
+      View view = is_relaxed ? fenced(warp, together) : shown(warp, together);
       for (int lane : each(together)) {
         Mbarrier& barrier = found_at(warp, lane, address).barrier;
         int arrivals = int32_t(warp[count][lane]);
-        barrier.expect_bytes(uint32_t(warp[bytes][lane]));
+        barrier.expect_bytes(byte_count(warp, lane, bytes));
+        if (arrivals < 1 || arrivals > barrier.pending()) {
+          warp.forbid(lane, "arrives %d times at an mbarrier that lacks %d arrivals", arrivals, barrier.pending());
+        }
+        if (!may_complete && barrier.would_complete(arrivals)) warp.forbid(lane, "ends a phase with .noComplete");
         if (drops) barrier.drop(arrivals);
         warp[token][lane] = barrier.arrive(arrivals, std::exchange(view, {}));
       }
@@ -85,6 +96,7 @@ Action decode_wait(Statement& statement, Space space) {
     Span awaited;
     for (int lane : each(lanes)) {
       FoundMbarrier found = found_at(warp, lane, address);
+      if (&found.owner != &warp.block) warp.forbid(lane, "waits for an mbarrier of another block");
       bool is_over = found.barrier.test(Mbarrier::parity_of(warp[phase][lane]));
       warp[result][lane] = is_over;
       if (!is_over) {
@@ -114,12 +126,13 @@ Action decode_pending_count(Statement& statement) {
 kp::emulator::Action kp::emulator::decode_mbarrier(Statement& statement) {
   using namespace mbarriers;
   if (statement.opcode != "mbarrier") return {};
-  statement.ignore({"release", "acquire", "relaxed", "cta", "cluster", "b64"});
+  bool is_relaxed = statement.take("relaxed");
+  statement.ignore({"release", "acquire", "cta", "cluster", "b64"});
   Space space = statement.space();
   if (statement.take("init")) return decode_init(statement, space);
   if (statement.take("inval")) return decode_inval(statement, space);
-  if (statement.take("arrive")) return decode_arrive(statement, space, /*drops=*/false);
-  if (statement.take("arrive_drop")) return decode_arrive(statement, space, /*drops=*/true);
+  if (statement.take("arrive")) return decode_arrive(statement, space, /*drops=*/false, is_relaxed);
+  if (statement.take("arrive_drop")) return decode_arrive(statement, space, /*drops=*/true, is_relaxed);
   if (statement.take("expect_tx")) return decode_byte_count(statement, space, /*expects=*/true);
   if (statement.take("complete_tx")) return decode_byte_count(statement, space, /*expects=*/false);
   if (statement.take("test_wait") || statement.take("try_wait")) return decode_wait(statement, space);

@@ -1,6 +1,5 @@
 // mov, and the instructions that turn one kind of address into another.
-#include "../machine/access.h"
-#include "families.h"
+#include "semantics.h"
 
 namespace kp::emulator::moves {
 namespace {
@@ -35,7 +34,17 @@ Action repack(const std::vector<Register>& results, const std::vector<Register>&
   };
 }
 
+// An element may be on both sides.
+Action move_vector(const std::vector<Register>& results, const std::vector<Register>& sources) {
+  return [=](Warp& warp, Lanes lanes) {
+    std::vector<WarpRegister> values;
+    for (Register source : sources) values.push_back(warp[source]);
+    for (size_t index = 0; index < results.size(); ++index) warp.set(results[index], lanes, values.at(index));
+  };
+}
+
 Action decode_mov(Statement& statement) {
+  int length = take_vector_length(statement);
   Type type = statement.type();
   const Item& source = statement.operand(1).items.at(0);
   if (starts_with(source.name, "%clock") || starts_with(source.name, "%globaltimer")) {
@@ -45,6 +54,7 @@ Action decode_mov(Statement& statement) {
   }
   std::vector<Register> results = statement.regs(0);
   std::vector<Register> sources = statement.regs(1, type);
+  if (length > 1) return move_vector(results, sources);
   if (results.size() > 1 || sources.size() > 1) return repack(results, sources, type.width());
   if (int64_t offset = statement.operand(1).offset) {
     return [result = results[0], base = sources[0], offset](Warp& warp, Lanes lanes) {

@@ -36,5 +36,7 @@ inline uint64_t mixed(uint64_t digest, uint64_t value) {
 // What an atomic or a reduction makes of the value in memory, given its operands. Null if the statement names none.
 using Combine = uint64_t(const Type& type, uint64_t old, uint64_t b, uint64_t c);
 Combine* take_combine(Statement& statement);
+// There, an addition of float32 flushes subnormal values.
+Combine* for_global_memory(Combine* combine);
 
 }  // namespace kp::emulator

@@ -13,10 +13,12 @@ Action decode_warp_barrier(Statement& statement) {
   };
 }
 
-// A relaxed arrival orders memory here too. It is used after a fence that does.
 Action decode_cluster_barrier(Statement& statement) {
-  statement.ignore({"aligned", "release", "relaxed", "acquire"});
-  if (statement.take("arrive")) return [](Warp& warp, Lanes lanes) { warp.block.cluster.barrier.arrive(warp, lanes); };
+  bool is_relaxed = statement.take("relaxed");
+  statement.ignore({"aligned", "release", "acquire"});
+  if (statement.take("arrive")) {
+    return [=](Warp& warp, Lanes lanes) { warp.block.cluster.barrier.arrive(warp, lanes, is_relaxed); };
+  }
   statement.ignore({"wait"});
   return [](Warp& warp, Lanes lanes) { warp.block.cluster.barrier.wait(warp, lanes); };
 }
@@ -37,7 +39,9 @@ Action decode_block_barrier(Statement& statement) {
   statement.meets(Meeting::barrier);
   return [=](Warp& warp, Lanes lanes) {
     int lane = first_of(lanes);
-    Barrier& barrier = warp.block.barriers[warp[number][lane] % barrier_count];
+    uint32_t chosen = warp[number][lane];
+    if (chosen >= barrier_count) warp.forbid(lane, "uses barrier %u, where a block has 16", chosen);
+    Barrier& barrier = warp.block.barriers[chosen];
     Lanes votes = has_tally ? lanes & warp.where(vote.reg, vote.negated) : 0;
     barrier.arrive({&warp, lanes, warp.pc, waits, is_syncthreads, tally, result}, int32_t(warp[count][lane]), votes);
   };
@@ -47,9 +51,11 @@ Action decode_fence(Statement& statement) {
   // Of the other paths to memory, only the async proxy's to shared memory is checked.
   if (statement.has("proxy") || statement.has("mbarrier_init")) {
     bool is_checked = !statement.take_starting("async").empty() && !statement.has("global");
+    bool releases = is_checked && statement.has("release");
     statement.modifiers.clear();
     return [=](Warp& warp, Lanes lanes) {
       if (is_checked) fence_async_proxy(warp, lanes);
+      if (releases) fence(warp, lanes, Scope::device);
     };
   }
   statement.take_starting("sync_restrict::");

@@ -4,14 +4,12 @@
 
 namespace kp::emulator {
 
-std::vector<BoxChunk> chunks_of_box(const TensorMap& map, const int32_t* corner, uint32_t shared_address) {
-  int64_t element_bytes = map.type->width() / 8;
-  int64_t row_bytes = map.box[0] * element_bytes;
-  int64_t tensor_row_bytes = map.sizes[0] * element_bytes;
+void add_box(const TensorMap& map, const int32_t* corner, uint32_t shared_address, std::vector<BoxChunk>& chunks) {
+  auto bytes_of = [&](int64_t elements) { return elements * map.type->bits / 8; };
+  int64_t step = map.bytes_per_chunk();
   size_t rows = 1;
   for (int axis = 1; axis < map.rank; ++axis) rows *= map.box[axis];
 
-  std::vector<BoxChunk> chunks;
   for (size_t row = 0; row < rows; ++row) {
     uint64_t row_address = map.address;
     bool is_inside = true;
@@ -22,21 +20,12 @@ std::vector<BoxChunk> chunks_of_box(const TensorMap& map, const int32_t* corner,
       is_inside &= index >= 0 && uint64_t(index) < map.sizes[axis];
       row_address += index * map.strides[axis];
     }
-    for (int64_t offset = 0; offset < row_bytes; offset += chunk_bytes) {
-      int64_t start = corner[0] * element_bytes + offset;
-      int64_t first = std::max<int64_t>(start, 0);
-      int64_t end = std::min<int64_t>(start + chunk_bytes, tensor_row_bytes);
-      BoxChunk chunk = {};
-      chunk.shared_address = swizzled(shared_address + row * row_bytes + offset, map.swizzle_bytes);
-      chunk.global_address = row_address + first;
-      if (is_inside && first < end) {
-        chunk.skipped = first - start;
-        chunk.bytes = end - first;
-      }
-      chunks.push_back(chunk);
+    for (int64_t start = bytes_of(corner[0]); start < bytes_of(int64_t(corner[0]) + map.box[0]); start += step) {
+      int64_t bytes = is_inside && start >= 0 ? std::clamp<int64_t>(bytes_of(map.sizes[0]) - start, 0, step) : 0;
+      chunks.push_back(
+          {map.swizzle(shared_address + chunks.size() * chunk_bytes), row_address + start, uint32_t(bytes)});
     }
   }
-  return chunks;
 }
 
 }  // namespace kp::emulator

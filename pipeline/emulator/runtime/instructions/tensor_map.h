@@ -9,16 +9,33 @@
 
 namespace kp::emulator {
 
+constexpr uint32_t chunk_bytes = 16;
+
+// Within each row of `width` bytes in shared memory, each atom is moved by the number of its line.
+struct Swizzle {
+  uint32_t operator()(uint32_t address) const {
+    constexpr uint32_t line_bytes = 128;
+    return address ^ (address / line_bytes * atom & (width - 1));
+  }
+
+  uint8_t width = chunk_bytes;  // so that nothing moves
+  uint8_t atom = chunk_bytes;
+};
+
 struct TensorMap {
-  static constexpr uint32_t valid = 0x70616d74;
+  static constexpr uint16_t valid = 0x6d74;
   static constexpr int most_dimensions = 5;
   static constexpr int alignment = 64;
 
-  uint32_t magic;
+  // In shared memory, sixteen narrow elements may be padded to a chunk.
+  uint32_t bytes_per_chunk() const { return is_padded ? 2 * type->bits : chunk_bytes; }
+
+  uint16_t magic;
   uint8_t rank;
-  uint8_t swizzle_bytes;  // 0 for none
+  Swizzle swizzle;
   bool fills_with_nan;
   bool rounds_to_tf32;
+  bool is_padded;
   uint64_t unused;  // CUTLASS clears a bit of this word, to work around a fault in some drivers
   uint64_t address;
   const Type* type;
@@ -30,24 +47,14 @@ struct TensorMap {
 
 static_assert(sizeof(TensorMap) <= 128);
 
-constexpr uint32_t chunk_bytes = 16;
-
-// Where a chunk of shared memory really lies. Within each row of `width` bytes, it is moved by the number of its line.
-inline uint32_t swizzled(uint32_t address, uint32_t width) {
-  constexpr uint32_t line_bytes = 128;
-  if (width <= chunk_bytes) return address;
-  uint32_t line = (address / line_bytes) % (width / chunk_bytes);
-  return address ^ line * chunk_bytes;
-}
-
 // A piece of a box. Those of its elements that lie outside the tensor are left out of `bytes`.
 struct BoxChunk {
   uint32_t shared_address;
   uint64_t global_address;
-  uint32_t skipped;  // bytes at its start
   uint32_t bytes;
 };
 
-std::vector<BoxChunk> chunks_of_box(const TensorMap& map, const int32_t* corner, uint32_t shared_address);
+// Adds to `chunks`, after those that lie at `shared_address` already. A box starts on a whole chunk.
+void add_box(const TensorMap& map, const int32_t* corner, uint32_t shared_address, std::vector<BoxChunk>& chunks);
 
 }  // namespace kp::emulator

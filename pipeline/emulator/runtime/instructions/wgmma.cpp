@@ -5,84 +5,38 @@
 #include "../machine/ordering.h"
 #include "../machine/proxy.h"
 #include "../machine/races.h"
-#include "matrices.h"
-#include "tensor_map.h"
+#include "descriptor.h"
+#include "sums.h"
 
 namespace kp::emulator::wgmma {
 namespace {
 
 constexpr int rows_per_warp = 16;
 
-struct BitField {
-  uint32_t in(uint64_t word) const { return low_bits(word >> position, length); }
-  int position;
-  int length;
-};
-
-// Where a matrix lies in shared memory. It is made of atoms of 8 lines, and a line is as long as the swizzle is wide.
-class Descriptor {
- public:
-  Descriptor(uint64_t bits, bool lines_run_along_k) {
-    constexpr BitField start_chunk = {0, 14};
-    constexpr BitField leading_chunks = {16, 14};
-    constexpr BitField stride_chunks = {32, 14};
-    constexpr BitField base_offset = {49, 3};
-    constexpr BitField swizzle = {62, 2};
-    constexpr uint32_t swizzle_widths[] = {chunk_bytes, 128, 64, 32};
-    if (base_offset.in(bits)) fault(Error::unsupported, "a wgmma descriptor with a base offset");
-    start_ = start_chunk.in(bits) * chunk_bytes;
-    width_ = swizzle_widths[swizzle.in(bits)];
-    across_lines_ = stride_chunks.in(bits) * chunk_bytes;
-    along_lines_ = leading_chunks.in(bits) * chunk_bytes;
-    // Only unswizzled lines along m or n have the two the other way round.
-    if (!lines_run_along_k && width_ == chunk_bytes) std::swap(across_lines_, along_lines_);
-  }
-
-  uint32_t address(int line, uint32_t byte) const {
-    uint32_t atom = line / tile_rows * across_lines_ + (byte >> __builtin_ctz(width_)) * along_lines_;
-    uint32_t within_atom = line % tile_rows * width_ + (byte & (width_ - 1));
-    return swizzled(start_ + atom + within_atom, width_);
-  }
-
- private:
-  uint32_t start_;
-  uint32_t width_;
-  // The bytes from one atom to the next.
-  uint32_t across_lines_;
-  uint32_t along_lines_;
-};
+constexpr AsyncKind group_product = {"a wgmma", "the wgmma"};
 
 // A factor in shared memory.
 struct SharedFactor {
   // Gives `rows` rows from `first_row` on, each along k.
-  Packed borrow(Warp& warp, int first_row, int rows, Product& product) const {
-    Descriptor layout(warp[descriptor][0], /*lines_run_along_k=*/!is_transposed);
+  Packed borrow(Warp& warp, int first_row, int rows, AsyncWork& product) const {
     Access access(warp, Space::shared, Manner::whole_warp);
-    Packed lines = is_transposed ? Packed(type, k, rows) : Packed(type, rows, k);
-    int first_line = is_transposed ? 0 : first_row;
-    int first_byte = is_transposed ? first_row * type.bits / CHAR_BIT : 0;
-    // Chunks are checked as many at a time as a warp has lanes.
-    WarpRegister addresses;
-    int count = 0;
-    char* next = lines.row(0);
-    auto take_chunks = [&] {
-      Span spans[warp_size];
-      access.start_all(low_bits(all_lanes, count), addresses, chunk_bytes, Effect::read, spans);
-      for (int index = 0; index < count; ++index, next += chunk_bytes) {
-        require_proxy_fence(access, 0, all_lanes, spans[index]);
-        lend(spans[index], Use::reading, warp.pc);
-        memcpy(next, spans[index].data, chunk_bytes);
+    auto read = [&](const std::vector<uint32_t>& offsets, char* next) {
+      // Chunks are checked as many at a time as a warp has lanes.
+      for (size_t first = 0; first < offsets.size(); first += warp_size) {
+        int count = std::min<int>(offsets.size() - first, warp_size);
+        WarpRegister addresses;
+        for (int index = 0; index < count; ++index)
+          addresses[index] = warp.block.shared_address(offsets[first + index]);
+        Span spans[warp_size];
+        access.start_all(low_bits(all_lanes, count), addresses, chunk_bytes, Effect::read, spans);
+        for (int index = 0; index < count; ++index, next += chunk_bytes) {
+          require_proxy_fence(access, 0, all_lanes, spans[index]);
+          product.lend_source(spans[index]);
+          memcpy(next, spans[index].data, chunk_bytes);
+        }
       }
-      product.borrowed.insert(product.borrowed.end(), spans, spans + std::exchange(count, 0));
     };
-    for (int line = 0; line < lines.rows; ++line) {
-      for (int byte = 0; byte < lines.row_bytes; byte += chunk_bytes) {
-        addresses[count++] = warp.block.shared_address(layout.address(first_line + line, first_byte + byte));
-        if (count == warp_size) take_chunks();
-      }
-    }
-    if (count) take_chunks();
-    return is_transposed ? lines.transposed() : lines;
+    return Descriptor(warp.uniform(descriptor, 64, "descriptor"), is_transposed).gather(type, first_row, rows, k, read);
   }
 
   Register descriptor;
@@ -118,7 +72,7 @@ void synchronize_group(Warp& warp) {
 // D = A * B + D, of which each warp has 16 rows.
 struct GroupProduct {
   explicit GroupProduct(Statement& statement) {
-    is_sparse = statement.take("sp");
+    bool is_sparse = statement.take("sp");
     MatrixShape shape = take_shape(statement);
     n = shape.n;
     a.k = is_sparse ? shape.k / sparsity : shape.k;
@@ -126,10 +80,11 @@ struct GroupProduct {
     d_type = statement.type();
     a.type = statement.type();
     b.type = statement.type();
-    how.saturates = statement.take("satfinite");
+    kind = {Instructions::wgmma, a.type, d_type, is_sparse, statement.take("satfinite")};
     statement.ignore({"and", "popc"});
     read_operands(statement);
-    statement.program->uses_wgmma = true;
+    statement.program->uses_descriptors = true;
+    statement.starts = &group_product;
   }
 
   // Which of the later ones there are depends on the types.
@@ -140,7 +95,7 @@ struct GroupProduct {
     is_a_in_shared = a_fragment.size() == 1;
     if (is_a_in_shared) a.descriptor = a_fragment[0];
     b.descriptor = statement.reg(next++);
-    if (is_sparse) {
+    if (kind.is_sparse) {
       metadata = statement.reg(next++);
       selector = statement.number(next++);
     }
@@ -148,7 +103,7 @@ struct GroupProduct {
     if (a.type.format) {
       int a_sign = statement.number(next++);
       int b_sign = statement.number(next++);
-      how.negates = a_sign != b_sign;
+      negates = a_sign != b_sign;
     }
     bool can_transpose = a.type.format == &float16 || a.type.format == &bfloat16;
     if (!can_transpose) return;
@@ -156,35 +111,31 @@ struct GroupProduct {
     b.is_transposed = statement.number(next);
   }
 
-  Packed rows_of_a(Warp& warp, Product& product) const {
+  Packed rows_of_a(Warp& warp, AsyncWork& product) const {
     if (!is_a_in_shared) return read_fragment(warp, a_fragment, Role::factor, a.type, rows_per_warp, a.k);
     int first_row = warp.index % warps_per_group * rows_per_warp;
     return a.borrow(warp, first_row, rows_per_warp, product);
   }
 
-  void compute_rows(Warp& warp, const Factor& right, Product& product) const {
+  void compute_rows(Warp& warp, const Factor& right, AsyncWork& product) const {
     static Factor left;
     static Sums sums;
     Packed rows = rows_of_a(warp, product);
-    if (is_sparse) rows = expand_sparse(rows, warp[metadata], selector);
+    if (kind.is_sparse) rows = expand_sparse(warp, rows, metadata, selector, /*is_ordered=*/false);
     left.read(rows);
-    if (how.negates) left.negate();
+    if (negates) left.negate();
     if (accumulates.in(warp[accumulates.reg], 0)) {
       sums.read(warp, d, d_type, rows_per_warp, n);
     } else {
       sums.clear(rows_per_warp, n);
     }
-    sums.add_product(left, right);
-    sums.write(warp, d, d_type, how.saturates);
-
-    Background& background = warp.background;
-    background.owners.resize(warp.program.register_count);
-    ++background.started_products;
-    for (Register reg : d) background.owners[reg] = background.started_products;
+    sums.add_product(left, right, summation.in(warp.launch, kind));
+    sums.write(warp, d, d_type, kind.saturates);
+    warp.background.registers.add(warp, d, /*stalls_users=*/false);
   }
 
   void operator()(Warp& warp, Lanes lanes) const {
-    if (!warp.background.has_fenced_products) {
+    if (!warp.background.registers.has_fence) {
       int lane = first_of(lanes);
       warp.notice(Hazard::fence, format("%s starts its first wgmma%s with no wgmma.fence before it",
                                         warp.thread(lane).c_str(), warp.location(lane).c_str()));
@@ -195,11 +146,14 @@ struct GroupProduct {
     group.arrived = 0;
 
     synchronize_group(warp);
-    Product product = {{}, warp.pc};
+    AsyncWork product = {warp.pc};
     static Factor right;  // launches take turns on the device
     right.read(b.borrow(warp, /*first_row=*/0, n, product));
     for (int index = 0; index < warps_per_group; ++index) {
       Warp& member = member_of_group(warp, index);
+      if (member[b.descriptor][0] != warp[b.descriptor][0]) {
+        member.forbid(0, "gives a wgmma another descriptor than the rest of its warpgroup");
+      }
       compute_rows(member, right, product);
       member.wake(all_lanes);
     }
@@ -214,9 +168,10 @@ struct GroupProduct {
   Type d_type;
   std::vector<Register> d;
   Predicate accumulates;
-  Multiplication how;
+  ProductKind kind;
+  KnownSummation summation;
+  bool negates = false;
 
-  bool is_sparse;
   Register metadata = zero_register;
   int selector = 0;
 };
@@ -226,20 +181,20 @@ void finish_products(Warp& warp, size_t count) {
   Warpgroup& group = group_of(warp);
   int actor = first_tensor_core + warp.index / warps_per_group;
   while (group.finished.size() < count) {
-    Product product = std::move(group.products[group.finished.size()]);
-    for (Span span : product.borrowed) take_back(span, Use::reading);
-    record_epoch(product.borrowed, Effect::read, warp.block, actor, product.pc);
+    AsyncWork product = std::move(group.products[group.finished.size()]);
+    product.take_back_sources();
+    record_epoch(product.from, Effect::read, warp.block, actor, product.pc);
     group.finished.push_back(work_of(warp.block, actor));
   }
   if (count) learn(warp, all_lanes, group.finished[count - 1]);
-  warp.background.finished_products = count;
+  warp.background.registers.finished = count;
 }
 
 // Waits for all but the last few of the committed groups.
 Action decode_wait(Statement& statement) {
   size_t left = statement.number(0);
   return [=](Warp& warp, Lanes) {
-    std::vector<uint32_t>& ends = warp.background.product_group_ends;
+    std::vector<uint32_t>& ends = warp.background.registers.group_ends;
     if (ends.size() <= left) return;
     finish_products(warp, ends[ends.size() - left - 1]);
     ends.erase(ends.begin(), ends.end() - left);
@@ -255,7 +210,10 @@ kp::emulator::Action kp::emulator::decode_wgmma(Statement& statement) {
   statement.meets(Meeting::whole_warp);
   if (statement.take("mma_async")) return wgmma::GroupProduct(statement);
   if (statement.take("wait_group")) return wgmma::decode_wait(statement);
-  if (statement.take("fence")) return [](Warp& warp, Lanes) { warp.background.has_fenced_products = true; };
+  if (statement.take("fence")) return [](Warp& warp, Lanes) { warp.background.registers.has_fence = true; };
   statement.ignore({"commit_group"});
-  return [](Warp& warp, Lanes) { warp.background.product_group_ends.push_back(warp.background.started_products); };
+  return [](Warp& warp, Lanes) {
+    RegistersInFlight& flight = warp.background.registers;
+    flight.group_ends.push_back(flight.writers.size());
+  };
 }

@@ -9,7 +9,7 @@
 namespace kp::emulator::wmma {
 namespace {
 
-constexpr int least_alignment = sizeof(uint32_t);
+constexpr int widest_alignment = 32;
 constexpr int largest_piece = 16;  // bytes that are checked as one access
 
 // Loads or stores one fragment. In memory it is lines of elements, which lie a stride apart.
@@ -38,14 +38,24 @@ struct Transfer {
   void move_lines(Warp& warp, Packed& lines) const {
     Access access(warp, address.space, Manner::whole_warp);
     access.count_as(Pattern::hidden);
+    warp.uniform(address.base, address.bits, "pointer");
     uint64_t start = address.in(warp[address.base], 0);
-    int64_t stride_bytes = int64_t(int32_t(warp[stride][0])) * type.bits / CHAR_BIT;
+    int64_t stride_bytes = int64_t(int32_t(warp.uniform(stride, 32, "stride"))) * type.bits / CHAR_BIT;
+    if (stride_bytes < lines.row_bytes) warp.notice_undefined(0, "gives wmma a stride that is shorter than a line");
+    // PTX wants each line aligned to a fragment's size, but CUDA's guide lets a stride be any multiple of 16 bytes.
+    int fragment_bytes = registers.size() * std::max(type.bits / CHAR_BIT, 4);
+    int alignment = std::min({fragment_bytes, lines.row_bytes, largest_piece});
+    if (start % std::min(fragment_bytes, lines.row_bytes) && start % alignment == 0 && start % widest_alignment) {
+      warp.notice(Hazard::alignment,
+                  format("misaligned access: %s gives wmma a pointer that is not aligned to %d bytes%s",
+                         warp.thread(0).c_str(), widest_alignment, warp.location(0).c_str()));
+    }
     Effect effect = is_load ? Effect::read : Effect::write;
     int piece = std::min(lines.row_bytes, largest_piece);
     for (int line = 0; line < lines.rows; ++line) {
       for (int offset = 0; offset < lines.row_bytes; offset += piece) {
         uint64_t where = start + line * stride_bytes + offset;
-        Span span = access.locate(0, where, piece, effect, least_alignment);
+        Span span = access.locate(0, where, piece, effect, alignment);
         if (is_load) {
           memcpy(lines.row(line) + offset, access.read(0, span), piece);
         } else {
@@ -88,7 +98,7 @@ Action decode_product(Statement& statement) {
   product.a_type = names_factors ? statement.type() : *type_named("f16");
   product.b_type = names_factors ? statement.type() : *type_named("f16");
   product.c_type = statement.type();
-  product.read_operands(statement);
+  product.read_operands(statement, Instructions::wmma);
   return product;
 }
 

@@ -78,6 +78,10 @@ void overwrite(Span span, const void* value) {
 }  // namespace
 
 [[gnu::cold]] std::string Access::summarize(int lane, Span span, Effect effect) const {
+  if (span.region->is_tensor_memory) {
+    return format("%s %s column %zu of tensor memory", warp_.thread(lane).c_str(), verb_of(effect),
+                  span.offset() / TensorMemory::column_bytes);
+  }
   return format("%s %s %zu bytes at offset %td of %s", warp_.thread(lane).c_str(), verb_of(effect), span.bytes,
                 ptrdiff_t(span.offset()), span.region->name.c_str());
 }
@@ -94,6 +98,13 @@ Epoch Access::epoch(const Region& region) const {
   bool is_atomic = manner_ == Manner::strong || manner_ == Manner::observing;
   bool is_strong = is_atomic || (manner_ == Manner::volatile_data && !region.is_shared);
   return {now, uint64_t(warp_.index), 0, manner_ == Manner::whole_warp, is_strong, warp_.block.id, pc_};
+}
+
+Epoch Access::as_left(Epoch own) const {
+  if (!engine_) return own;
+  own.block |= engine_bit;
+  own.actor = actor_of(*engine_, warp_.index);
+  return own;
 }
 
 Request& Access::request() { return request_ ? *request_ : request_.emplace(warp_.launch.counts[pc_], pattern_); }
@@ -297,10 +308,9 @@ void Access::check_owner(int lane, Span span, Effect effect) {
   size_t word = span.offset() / AsyncOwners::word_bytes;
   while (!(owners.counts[word] & rivals(effect))) ++word;
   Pc started = owners.pcs[word];
-  bool is_product = warp_.program.annotations[started].opcode == "wgmma";
   fault(Error::missing_wait, "missing wait: %s, which %s still owns%s%s", summarize(lane, span, effect).c_str(),
-        is_product ? "a wgmma" : "an asynchronous copy", own_end(lane, effect).c_str(),
-        end_line(is_product ? "the wgmma starts" : "the copy starts", warp_.program.location(started)).c_str());
+        warp_.program.annotations[started].starts->any, own_end(lane, effect).c_str(),
+        warp_.program.start_of_work(started).c_str());
 }
 
 void Access::fill(int lane, Span span) {

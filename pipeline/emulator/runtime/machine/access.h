@@ -27,6 +27,11 @@ enum class Manner {
 class Access {
  public:
   Access(Warp& warp, Space space, Manner manner = Manner::plain) : Access(warp, space, manner, warp.pc) {}
+  // A tensor core's accesses are strong, since it does its work in order.
+  Access(Warp& warp, Engine engine)
+      : Access(warp, Space::shared, engine == Engine::tensor_core ? Manner::observing : Manner::whole_warp) {
+    engine_ = engine;
+  }
   Access(Warp& warp, Space space, Manner manner, Pc pc) : warp_(warp), space_(space), manner_(manner), pc_(pc) {}
 
   // Unless this is called, the access is left out of the launch's counts.
@@ -59,6 +64,7 @@ class Access {
 
   Warp& warp() const { return warp_; }
   Epoch epoch(const Region& region) const;  // of lane 0
+  Epoch as_left(Epoch own) const;           // in the history, where it is the engine's
   Manner manner() const { return manner_; }
 
  private:
@@ -81,6 +87,7 @@ class Access {
   Space space_;
   Manner manner_;
   Pc pc_;
+  std::optional<Engine> engine_;
   Region* last_global_ = nullptr;
   Region* last_shared_ = nullptr;
   Pattern pattern_ = Pattern::uncounted;

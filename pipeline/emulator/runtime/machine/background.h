@@ -1,7 +1,7 @@
 // Work that goes on while its threads do something else.
 //
-// It lands as late as the rules allow, which is when something waits for it. Until then it owns the shared memory that
-// it reads or writes, so a missing wait shows whatever the timing. That is why its source can be read at once.
+// It lands as late as the rules allow, which is when something waits for it. Until then it owns the memory that it
+// reads or writes, so a missing wait shows whatever the timing. That is why its source can be read at once.
 #pragma once
 
 #include <vector>
@@ -11,7 +11,9 @@
 
 namespace kp::emulator {
 
-// A cp.async.
+inline constexpr AsyncKind async_copy = {"an asynchronous copy", "the copy"};
+
+// A cp.async. There are too many for each to be an `AsyncWork`.
 struct SmallCopy {
   static constexpr size_t most_bytes = 16;
   Span to;
@@ -26,14 +28,19 @@ struct Reduction {
   Type type;
 };
 
-// A bulk or tensor copy.
-struct BulkCopy {
+// A bulk copy, a product of a warpgroup, or whatever else owns memory until it lands.
+struct AsyncWork {
+  void lend_source(Span span);
+  void lend_target(Span span);
+  void take_back_sources();
+
+  Pc pc = 0;
+  std::vector<Span> from = {};  // in shared memory
+  std::vector<Span> to = {};    // one after another, these take all the data
   std::vector<char> data = {};
-  std::vector<Span> to = {};        // one after another, these take all the data
-  std::vector<Span> borrowed = {};  // the shared memory that it came from
+  size_t padding_bytes = 0;  // among the data, which an mbarrier doesn't count
   Reduction reduction = {};
   uint64_t serial = 0;
-  Pc pc = 0;
 };
 
 // What one thread has started, and how it has committed that into groups.
@@ -51,22 +58,32 @@ struct ProxyFence {
   VectorClock known_before;
 };
 
+// The registers that a warp's asynchronous instructions have yet to write. Each instruction has a number, from 1.
+struct RegistersInFlight {
+  struct Writer {
+    Pc pc;
+    Tick tick;
+    bool stalls_users;  // the hardware waits by itself when one of its registers is used
+  };
+
+  bool are_in_flight() const { return finished < writers.size(); }
+  void add(const Warp& warp, const std::vector<Register>& registers, bool stalls_users);
+
+  std::vector<Writer> writers;
+  uint32_t finished = 0;
+  std::vector<uint32_t> owners;  // for each register, the number of its last writer
+  std::vector<uint32_t> group_ends;
+  bool has_fence = false;
+};
+
 struct Background {
   void clear();
-  bool has_products() const { return finished_products < started_products; }
 
   bool has_copies = false;
   CopyQueue<SmallCopy> small[warp_size];
-  CopyQueue<BulkCopy> bulk[warp_size];
-
+  CopyQueue<AsyncWork> bulk[warp_size];
   ProxyFence proxy_fence;
-
-  bool has_fenced_products = false;
-  // Counts of wgmmas.
-  uint32_t started_products = 0;
-  uint32_t finished_products = 0;
-  std::vector<uint32_t> product_group_ends;
-  std::vector<uint32_t> owners;  // for each register, the count at the last wgmma that writes it
+  RegistersInFlight registers;
 };
 
 enum class Use { reading, writing };
@@ -76,9 +93,12 @@ void take_back(Span span, Use use);
 // Lands a thread's copies that started before `serial`.
 void land_small_copies(Warp& warp, int lane, uint64_t serial);
 void land_bulk_copies(Warp& warp, int lane, uint64_t serial);
+void free_bulk_sources(Warp& warp, int lane, uint64_t serial);  // though their targets are not yet written
 void finish_copies(Warp& warp, Lanes lanes);
 
-// Faults if the current instruction uses what a wgmma has yet to write.
-void check_accumulators(Warp& warp, Lanes lanes);
+// Holds the current instruction against the registers that are in flight.
+void check_registers(Warp& warp, Lanes lanes);
+// The warp knows that its loads of tensor memory have ended, up to the one with this number.
+void finish_tensor_loads(Warp& warp, uint32_t count);
 
 }  // namespace kp::emulator

@@ -30,6 +30,16 @@ void Barrier::require_one_location(const Arrival& arrival) const {
 void Barrier::arrive(const Arrival& arrival, int threads, Lanes votes) {
   Warp& warp = *arrival.warp;
   require_one_location(arrival);
+  int lane = first_of(arrival.lanes);
+  if (threads % warp_size) warp.forbid(lane, "uses a barrier for %d threads, which is no multiple of 32", threads);
+  if (!arrivals_.empty()) {
+    auto count = [&](int given) { return given == whole_block ? int(warp.block.warps.size()) * warp_size : given; };
+    if (count(threads) != count(expected_threads_)) {
+      warp.forbid(lane, "uses a barrier for %d threads, while others use it for %d", count(threads),
+                  count(expected_threads_));
+    }
+    if (arrival.tally != arrivals_.front().tally) warp.forbid(lane, "mixes a reducing barrier with another kind");
+  }
   arrivals_.push_back(arrival);
   expected_threads_ = threads;
   voters_ += count_of(arrival.lanes);
@@ -98,10 +108,12 @@ void Barrier::release_if_complete(Block& block) {
   reset();
 }
 
-void ClusterBarrier::arrive(Warp& warp, Lanes lanes) {
+void ClusterBarrier::arrive(Warp& warp, Lanes lanes, bool is_relaxed) {
+  if (Lanes again = lanes & warp.arrived_in_cluster)
+    warp.forbid(first_of(again), "arrives twice at its cluster's barrier");
   has_arrivals_ = true;
   warp.arrived_in_cluster |= lanes;
-  gathering_.add(shown(warp, lanes));
+  gathering_.add(is_relaxed ? fenced(warp, lanes) : shown(warp, lanes));
   release_if_complete(warp.block.cluster);
 }
 

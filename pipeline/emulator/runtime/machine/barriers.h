@@ -50,7 +50,7 @@ class Barrier {
 
 class ClusterBarrier {
  public:
-  void arrive(Warp& warp, Lanes lanes);
+  void arrive(Warp& warp, Lanes lanes, bool is_relaxed);
   void wait(Warp& warp, Lanes lanes);
   void release_if_complete(Cluster& cluster);
 

@@ -8,7 +8,7 @@ namespace kp::emulator {
 namespace {
 
 constexpr uint32_t shared_window_bytes = 1 << rank_shift;
-constexpr uint32_t descriptor_window_bytes = 256 << 10;  // all that a wgmma can address
+constexpr uint32_t descriptor_window_bytes = 256 << 10;  // all that a matrix's descriptor can address
 constexpr uint32_t largest_shared_bytes = 228 << 10;
 constexpr uint32_t array_alignment = 1024;  // the most that any instruction needs
 
@@ -56,7 +56,7 @@ void place_shared_arrays(Program& program) {
         round_up(program.static_shared_bytes, array.variable->alignment) + array.variable->bytes;
   }
 
-  uint32_t spare = (program.uses_wgmma ? descriptor_window_bytes : shared_window_bytes) - largest_shared_bytes;
+  uint32_t spare = (program.uses_descriptors ? descriptor_window_bytes : shared_window_bytes) - largest_shared_bytes;
   constexpr size_t outer_gaps = 2;  // before the first array, and after the dynamic one
   uint32_t share = spare / (arrays.size() + outer_gaps) / array_alignment * array_alignment;
   uint32_t gap = share > array_alignment ? share - array_alignment : 0;  // rounding up takes the rest
@@ -82,7 +82,9 @@ void Block::start(Triple cluster_position) {
   position.z = cluster_position.z * shape.cluster.z + inside.z;
   id = (position.z * shape.grid.y + position.y) * shape.grid.x + position.x;
   synchronized_at = 0;
-  has_exits = false;
+  has_exits = has_failed_to_cancel = false;
+  spare_registers = 0;
+  tensor_memory.start();
   for (Barrier& barrier : barriers) barrier.reset();
   mbarriers.clear();
   warpgroups.clear();
@@ -94,7 +96,7 @@ void Block::start(Triple cluster_position) {
 void Block::after_exit(Warp& warp) {
   has_exits = true;
   if (!warp.live) {
-    --live_warps;
+    if (--live_warps == 0) tensor_memory.require_all_freed(launch.program);
     for (Barrier& barrier : barriers) barrier.release_if_complete(*this);
   }
   cluster.barrier.release_if_complete(cluster);
@@ -126,8 +128,8 @@ std::string Block::title() const {
 }
 
 std::string Block::author_of(const Epoch& epoch) const {
-  std::string author = epoch.actor >= first_copy_engine ? "an asynchronous copy" : "a wgmma";
-  if (epoch.actor < first_tensor_core) author = launch.thread_name(epoch.actor * warp_size + epoch.lane);
+  std::string author = epoch.actor < first_tensor_core ? launch.thread_name(epoch.actor * warp_size + epoch.lane)
+                                                       : launch.program.annotations[epoch.pc].starts->any;
   return epoch.block == id ? author : author + " of another block";
 }
 

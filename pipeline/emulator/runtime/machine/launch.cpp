@@ -21,10 +21,10 @@ constexpr size_t most_waiters_named = 6;
 class Scheduler {
  public:
   // For the clusters from `first` up to `end`.
-  Scheduler(Launch& launch, uint64_t first, uint64_t end) : launch_(launch), total_(end), started_(first) {}
+  Scheduler(Launch& launch, uint64_t first, uint64_t end) : launch_(launch) { launch.unstarted = {first, end}; }
 
   void run() {
-    while (started_ < total_ || !resident_.empty()) {
+    while (!launch_.unstarted.empty() || !resident_.empty()) {
       if (resident_.empty()) admit();
       run_round();
       look_at_spinners();
@@ -42,14 +42,14 @@ class Scheduler {
     resident_.push_back(std::move(spare_.back()));
     spare_.pop_back();
     Cluster& cluster = *resident_.back();
-    cluster.position = launch_.clusters().position(started_++);
+    cluster.position = launch_.clusters().position(launch_.unstarted.take());
     cluster.barrier = {};
     for (auto& block : cluster.blocks) block->start(cluster.position);
   }
 
   bool may_admit() const {
     uint64_t threads = launch_.shape.cluster.volume() * round_up(launch_.shape.block.volume(), warp_size);
-    return started_ < total_ && (resident_.size() + 1) * threads <= most_resident_threads;
+    return !launch_.unstarted.empty() && (resident_.size() + 1) * threads <= most_resident_threads;
   }
 
   void run_round() {
@@ -105,8 +105,6 @@ class Scheduler {
   }
 
   Launch& launch_;
-  const uint64_t total_;
-  uint64_t started_;
   std::vector<std::unique_ptr<Cluster>> resident_;
   std::vector<std::unique_ptr<Cluster>> spare_;
   uint64_t rounds_with_spins_ = 0;
@@ -116,6 +114,11 @@ class Scheduler {
 }  // namespace
 
 std::string text_of(Triple triple) { return format("(%u, %u, %u)", triple.x, triple.y, triple.z); }
+
+std::optional<uint64_t> Unstarted::cancel() {
+  if (next == 1 && end > 2) spared = next++;
+  return next < end ? std::optional(next++) : std::nullopt;
+}
 
 Launch::Launch(const Program& program, const Shape& shape, void* const* arguments)
     : program(program),

@@ -1,8 +1,10 @@
 // One run of a kernel. Clusters run one after another, and overlap only when one waits for a later one.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 
+#include "../base/gpus.h"
 #include "block.h"
 #include "counts.h"
 
@@ -14,6 +16,7 @@ struct Shape {
   Triple cluster;
   size_t dynamic_shared_bytes = 0;
   bool is_cooperative = false;
+  bool shares_multiprocessor = false;  // known only for a kernel that uses tensor memory
 };
 
 // A launch, a copy or a memset of the same call, with the ticks that it began and ended at.
@@ -44,9 +47,17 @@ struct Release {
   uint32_t block = 0;
 };
 
-// We report few, so that a persistent kernel goes round its loop even on a small check.
-constexpr int multiprocessors = 4;
-constexpr int most_multiprocessors = 160;  // of any real GPU
+// The clusters of a launch that have yet to start, by their numbers.
+struct Unstarted {
+  bool empty() const { return next == end && !spared; }
+  uint64_t take() { return spared ? *std::exchange(spared, std::nullopt) : next++; }
+  // For a running cluster that will do its work instead. On a GPU many start at once, so the second is spared.
+  std::optional<uint64_t> cancel();
+
+  uint64_t next = 0;
+  uint64_t end = 0;
+  std::optional<uint64_t> spared = {};
+};
 
 struct Launch {
   Launch(const Program& program, const Shape& shape, void* const* arguments);
@@ -73,6 +84,7 @@ struct Launch {
   const Program& program;
   const Shape shape;
   Concurrent concurrent;
+  Unstarted unstarted;
   const Tick started_at;
   Region* const parameters;
   Region* const workspace;  // for a cooperative launch's barrier

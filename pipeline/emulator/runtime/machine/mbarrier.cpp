@@ -9,6 +9,8 @@ namespace kp::emulator {
 namespace {
 
 constexpr size_t mbarrier_bytes = 8;
+// What its own bytes hold for as long as it is one.
+constexpr uint64_t valid_mbarrier = 0x7265697272616d6b;
 constexpr int copy_engines = (1 << actor_bits) - first_copy_engine;  // as many as an epoch can tell apart
 
 Span locate_mbarrier(Access& access, int lane, uint64_t address) {
@@ -65,14 +67,14 @@ void Mbarrier::end_phase_if_complete() {
   complete_ = gathering_;
 }
 
-void Mbarrier::add_copy(BulkCopy copy, const View& view) { work_.push_back({std::move(copy), view}); }
+void Mbarrier::add_copy(AsyncWork copy, const View& view) { work_.push_back({std::move(copy), view}); }
 
 void Mbarrier::add_arrival_after_copies(Warp& warp, int lane) {
   ++queued_arrivals_;
   work_.push_back({{}, shown(warp, only(lane)), &warp, lane, warp.background.small[lane].started});
 }
 
-void Mbarrier::land(const Work& work) {
+void Mbarrier::land(Work& work) {
   gathering_.add(work.view);
   if (work.warp) {
     // They land as that thread's own writes, so whoever waits here learns a little more than it should.
@@ -82,8 +84,8 @@ void Mbarrier::land(const Work& work) {
     --pending_;
     return end_phase_if_complete();
   }
-  const BulkCopy& copy = work.copy;
-  for (Span from : copy.borrowed) take_back(from, Use::reading);
+  AsyncWork& copy = work.copy;
+  copy.take_back_sources();
   const char* data = copy.data.data();
   for (Span to : copy.to) {
     take_back(to, Use::writing);
@@ -93,7 +95,7 @@ void Mbarrier::land(const Work& work) {
   }
   record_epoch(copy.to, Effect::write, *block_, actor_, copy.pc);
   gathering_.add(work_of(*block_, actor_));
-  complete_bytes(copy.data.size());
+  complete_bytes(copy.data.size() - copy.padding_bytes);
 }
 
 void Mbarrier::land_until_phase_ends() {
@@ -110,7 +112,7 @@ bool Mbarrier::test(int parity) {
 
 std::string Mbarrier::describe() const {
   int64_t bytes = pending_bytes_;
-  for (const Work& work : work_) bytes -= work.copy.data.size();
+  for (const Work& work : work_) bytes -= work.copy.data.size() - work.copy.padding_bytes;
   return format("phase %d lacks %d of %d arrivals and %ld bytes", parity_, pending_ - queued_arrivals_, expected_,
                 bytes);
 }
@@ -118,23 +120,32 @@ std::string Mbarrier::describe() const {
 FoundMbarrier find_mbarrier(Warp& warp, int lane, Space space, uint64_t address) {
   Access access(warp, space);
   Span location = locate_mbarrier(access, lane, address);
-  auto& mbarriers = warp.block.owner_of(location.region->start)->mbarriers;
-  auto found = mbarriers.find(location.data);
-  if (found == mbarriers.end()) {
-    fault(Error::uninitialized_mbarrier, "an mbarrier is used before its init: %s",
+  Block& owner = *warp.block.owner_of(location.region->start);
+  auto found = owner.mbarriers.find(location.data);
+  if (found == owner.mbarriers.end() || memcmp(location.data, &valid_mbarrier, mbarrier_bytes)) {
+    fault(Error::uninitialized_mbarrier, "an mbarrier is used %s: %s",
+          found == owner.mbarriers.end() ? "before its init" : "after it was invalidated or overwritten",
           access.describe(lane, location, Effect::update).c_str());
   }
-  if (options.check_races) require_order(access, {lane, location}, Effect::read);
-  return {found->second, location};
+  if (options.check_races && !warp.views[lane].seen.covers_marked(found->second.initialized, init_only_bit)) {
+    require_order(access, {lane, location}, Effect::read);
+  }
+  return {found->second, location, owner};
 }
 
 void initialize_mbarrier(Warp& warp, int lane, Space space, uint64_t address, int count) {
   Access access(warp, space);
   Span location = locate_mbarrier(access, lane, address);
-  uint64_t opaque = count;
-  access.write(lane, location, &opaque);
-  Block& owner = *warp.block.owner_of(location.region->start);
-  owner.mbarriers.insert_or_assign(location.data, Mbarrier(owner, location, count));
+  if (count < 1 || count > Mbarrier::largest_count) warp.forbid(lane, "gives an mbarrier a count of %d", count);
+  Block& block = warp.block;
+  if (block.owner_of(location.region->start) != &block) warp.forbid(lane, "initialises an mbarrier of another block");
+  access.write(lane, location, &valid_mbarrier);
+  Mbarrier barrier(block, location, count);
+  barrier.initialized = access.epoch(*location.region);
+  barrier.initialized.lane = lane;
+  block.mbarriers.insert_or_assign(location.data, barrier);
 }
+
+void invalidate_mbarrier(FoundMbarrier found) { memset(found.location.data, nan_byte, mbarrier_bytes); }
 
 }  // namespace kp::emulator

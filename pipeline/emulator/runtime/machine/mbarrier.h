@@ -13,17 +13,21 @@ struct Block;
 
 class Mbarrier {
  public:
+  static constexpr int largest_count = (1 << 20) - 1;  // of arrivals, and of bytes
+
   Mbarrier(Block& block, Span location, int count);  // `location` may have held one before
 
   // Returns the token that a wait takes.
   uint64_t arrive(int count, const View& view);
+  int pending() { return catch_up(), pending_; }
+  bool would_complete(int count) { return pending() == count && !pending_bytes_; }
   void drop(int count) { expected_ -= count; }
   void expect_arrivals(int count);
   void expect_bytes(int64_t bytes);
   void complete_bytes(int64_t bytes);
 
   // These land when somebody waits.
-  void add_copy(BulkCopy copy, const View& view = {});
+  void add_copy(AsyncWork copy, const View& view = {});
   void add_arrival_after_copies(Warp& warp, int lane);
 
   // Whether the phase with this parity is over. If so, `view` has all that came before its end.
@@ -36,10 +40,12 @@ class Mbarrier {
   static int pending_count_of(uint64_t token) { return token >> 1; }
   std::string describe() const;
 
+  Epoch initialized = {};
+
  private:
   // A bulk copy, or with `warp` an arrival that follows one thread's cp.asyncs.
   struct Work {
-    BulkCopy copy;
+    AsyncWork copy;
     View view;
     Warp* warp = nullptr;
     int lane = 0;
@@ -48,7 +54,7 @@ class Mbarrier {
 
   void catch_up();
   void land_until_phase_ends();
-  void land(const Work& work);
+  void land(Work& work);
   void end_phase_if_complete();
 
   Block* block_;
@@ -68,8 +74,10 @@ class Mbarrier {
 struct FoundMbarrier {
   Mbarrier& barrier;
   Span location;
+  Block& owner;
 };
 FoundMbarrier find_mbarrier(Warp& warp, int lane, Space space, uint64_t address);
 void initialize_mbarrier(Warp& warp, int lane, Space space, uint64_t address, int count);
+void invalidate_mbarrier(FoundMbarrier found);
 
 }  // namespace kp::emulator

@@ -39,6 +39,18 @@ View work_of(const Block& block, int actor) {
   return {{{block.id, actor, all_lanes, ++now}}};
 }
 
+View finished_work(const Warp& warp, Lanes lanes, Engine engine, Tick tick) {
+  if (!options.check_races) return {};
+  return {{{warp.block.id | engine_bit, actor_of(engine, warp.index), lanes, tick}}};
+}
+
+View fenced(const Warp& warp, Lanes lanes) {
+  View view = shown(warp, lanes);
+  view.seen = view.seen.marked(init_only_bit);
+  view.seen.add(view.fenced_for_device);
+  return view;
+}
+
 void learn(Warp& warp, Lanes lanes, const View& view) {
   if (view.is(View())) return;
   warp.has_views = true;

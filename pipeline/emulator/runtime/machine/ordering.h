@@ -15,6 +15,11 @@ View shown(const Warp& warp, Lanes lanes);
 void learn(Warp& warp, Lanes lanes, const View& view);
 // All that an actor has done so far.
 View work_of(const Block& block, int actor);
+// All that an engine was given by these lanes before `tick`.
+View finished_work(const Warp& warp, Lanes lanes, Engine engine, Tick tick);
+// What a relaxed arrival at a barrier passes on, which is what fences have made visible. The init of an mbarrier
+// passes too, since CUTLASS has some that no fence follows.
+View fenced(const Warp& warp, Lanes lanes);
 
 void synchronize_lanes(Warp& warp, Lanes lanes);
 void fence(Warp& warp, Lanes lanes, Scope scope);

@@ -7,15 +7,9 @@
 namespace kp::emulator {
 namespace {
 
-// In a vector clock, a block with this bit stands for those of its accesses that a proxy fence has followed.
-constexpr uint32_t fenced_bit = 1u << 31;
+bool is_fenced(const VectorClock& clock, const Epoch& write) { return clock.covers_marked(write, proxy_fenced_bit); }
 
-bool is_fenced(const VectorClock& clock, Epoch write) {
-  write.block |= fenced_bit;
-  return clock.covers(write);
-}
-
-// CUTLASS has no fence between cp.async and wgmma.
+// CUTLASS has no fence between cp.async and a product.
 bool needs_fence(const Program& program, const Epoch& write) {
   if (write.actor >= first_tensor_core) return false;
   std::string_view opcode = program.annotations[write.pc].opcode;
@@ -37,12 +31,11 @@ bool is_fenced_too_late(const Warp& warp, int lane, Lanes starters, const Epoch&
 [[noreturn]] [[gnu::cold]] void report(const Access& access, int lane, Span span, const Epoch& write) {
   const Warp& warp = access.warp();
   std::string author = warp.block.author_of(write);
-  bool is_product = warp.program.annotations[warp.pc].opcode == "wgmma";
   fault(Error::missing_proxy_fence,
         "missing proxy fence: %s reads %zu bytes at offset %zu of %s, which %s wrote. Each writer needs "
         "fence.proxy.async after its writes, and before the barrier%s%s",
-        is_product ? "a wgmma" : "a bulk copy", span.bytes, span.offset(), span.region->name.c_str(), author.c_str(),
-        end_line(warp.thread(lane) + " starts it", warp.location(lane)).c_str(),
+        warp.program.annotations[warp.pc].starts->any, span.bytes, span.offset(), span.region->name.c_str(),
+        author.c_str(), end_line(warp.thread(lane) + " starts it", warp.location(lane)).c_str(),
         end_line(author + " wrote it", warp.program.location(write.pc)).c_str());
 }
 
@@ -51,7 +44,7 @@ bool is_fenced_too_late(const Warp& warp, int lane, Lanes starters, const Epoch&
 void fence_async_proxy(Warp& warp, Lanes lanes) {
   if (!options.check_races) return;
   VectorClock known_before = known(warp, lanes).seen;
-  learn(warp, lanes, {shown(warp, lanes).seen.marked(fenced_bit)});
+  learn(warp, lanes, {shown(warp, lanes).seen.marked(proxy_fenced_bit)});
   warp.background.proxy_fence = {lanes, now, known_before};
 }
 

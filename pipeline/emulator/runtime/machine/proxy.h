@@ -1,5 +1,5 @@
-// Bulk copies and wgmma read shared memory through the async proxy. They see what threads have written only if a
-// fence.proxy.async is ordered between the two. It may be the writer's, or that of the thread which starts the read.
+// Bulk copies and tensor cores read shared memory through the async proxy. They see what threads have written only if
+// a fence.proxy.async is ordered between the two. It may be the writer's, or that of the thread which starts the read.
 #pragma once
 
 #include "access.h"

@@ -38,7 +38,8 @@ Effect effect_in(int slot) { return slot == History::write ? Effect::write : Eff
 // Accesses from before this tick are ordered before all that the warp does now.
 Tick horizon(const Warp& warp, const Region& region) {
   const Launch& launch = warp.launch;
-  if (region.is_shared && launch.shape.cluster.volume() == 1) return warp.block.synchronized_at;
+  bool has_one_clock = launch.shape.cluster.volume() == 1 && !warp.program.uses_tensor_memory;
+  if (region.is_shared && has_one_clock) return warp.block.synchronized_at;
   const Concurrent& concurrent = launch.concurrent;
   Tick tick = launch.started_at;
   for (const Work& work : concurrent.on_other_streams) tick = std::min(tick, work.first);
@@ -60,7 +61,7 @@ class Check {
         lane_(first_of(footprint.lanes)) {
     history_.fit(footprint.multiple, footprint.region->size);
     shift_ = history_.shift();
-    stamp_ = history_.add(own_);
+    stamp_ = history_.add(access.as_left(own_));
     settled_ = history_.first_since(horizon(warp_, *footprint.region));
   }
 
@@ -224,6 +225,7 @@ class Check {
   [[gnu::cold]] [[gnu::noinline]] void report(Stamp stamp, Effect earlier_effect) const {
     Epoch earlier = history_.epoch(stamp);
     if (earlier.tick < warp_.launch.started_at) report_work(*concurrent_work(earlier), earlier, earlier_effect);
+    if (earlier.block & engine_bit) report_engine(earlier, earlier_effect);
     // Whoever resets a flag or a counter has seen its last change, though no fence came after that.
     if (earlier.is_strong && has_released(warp_.launch, footprint_.of(lane_).data)) return;
     bool is_own_warp = earlier.block == own_.block && earlier.actor == own_.actor;
@@ -233,6 +235,14 @@ class Check {
     // A __device__ variable is often a flag or a statistic, on which no result depends.
     Hazard hazard = only_met ? Hazard::shuffle : Hazard::variable_race;
     if (!findings.has(hazard)) warp_.notice(hazard, describe(earlier, earlier_effect, only_met));
+  }
+
+  [[noreturn]] [[gnu::cold]] void report_engine(const Epoch& earlier, Effect earlier_effect) const {
+    const AsyncKind& kind = *warp_.program.annotations[earlier.pc].starts;
+    fault(Error::missing_wait, "missing wait: %s, which %s may still be %s. %s%s%s",
+          access_.summarize(lane_, footprint_.of(lane_), effect_).c_str(), kind.any,
+          earlier_effect == Effect::read ? "reading" : "writing", kind.cure, access_.own_end(lane_, effect_).c_str(),
+          warp_.program.start_of_work(earlier.pc).c_str());
   }
 
   [[noreturn]] [[gnu::cold]] void report_work(const Work& work, const Epoch& earlier, Effect earlier_effect) const {

@@ -8,7 +8,7 @@
 
 namespace kp::emulator {
 
-// The asynchronous work that owns each word of shared memory.
+// The asynchronous work that owns each word of a region.
 struct AsyncOwners {
   static constexpr size_t word_bytes = 4;
   // A count has the writers in its lower half, and the readers in its upper one.
@@ -36,6 +36,7 @@ struct Region {
   bool read_only = false;
   bool is_variable = false;  // a GPU doesn't notice a small overrun of one
   bool is_shared = false;
+  bool is_tensor_memory = false;
   bool is_borrowed = false;
   bool is_argument = false;  // a tensor of the call, which the caller's earlier work may still be using
   size_t trusted_alignment = ~size_t(0);

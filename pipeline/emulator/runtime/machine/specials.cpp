@@ -5,8 +5,6 @@
 namespace kp::emulator {
 namespace {
 
-constexpr int warps_per_multiprocessor = 64;
-
 uint64_t workspace_address(const Warp& warp) { return warp.launch.workspace ? warp.launch.workspace->start : 0; }
 
 uint64_t thread_index(const Warp& warp, int lane, int axis) {
@@ -30,9 +28,9 @@ const NamedSpecial named_specials[] = {
     KP_SPECIAL("%nctaid", warp.launch.shape.grid.along(axis)),
     KP_SPECIAL("%laneid", lane),
     KP_SPECIAL("%warpid", warp.index),
-    KP_SPECIAL("%nwarpid", warps_per_multiprocessor),
-    KP_SPECIAL("%smid", warp.block.id % multiprocessors),
-    KP_SPECIAL("%nsmid", multiprocessors),
+    KP_SPECIAL("%nwarpid", KP_OF_GPU(gpu.threads / warp_size)),
+    KP_SPECIAL("%smid", KP_OF_GPU(warp.block.id % gpu.reported_multiprocessors())),
+    KP_SPECIAL("%nsmid", KP_OF_GPU(gpu.reported_multiprocessors())),
     KP_SPECIAL("%gridid", warp.launch.started_at),
     KP_SPECIAL("%lanemask_eq", only(lane)),
     KP_SPECIAL("%lanemask_lt", only(lane) - 1),

@@ -13,15 +13,15 @@ namespace {
 constexpr uint64_t stack_start = 1 << 28;
 constexpr int origin_shift = 32;
 constexpr int origin_bits = 24;
-constexpr size_t largest_stack = 512 << 10;  // as on a GPU
+constexpr size_t largest_frame = 512 << 10;  // as on a GPU
 constexpr size_t frame_alignment = 64;
+constexpr size_t return_address_bytes = 8;
 
 void push_frame(Warp& warp, int lane, Frame frame) {
   Stack& stack = warp.stacks[lane];
   const Routine& routine = *frame.routine;
-  // A frame with no bytes still counts, or a recursion might never end.
   size_t end = frame.base + std::max<size_t>(routine.frame_bytes, 1);
-  if (end > largest_stack) {
+  if (end - frame.base > largest_frame || end >= 1 << origin_bits) {
     fault(Error::illegal_address, "the stack of %s overflows%s", warp.thread(lane).c_str(),
           warp.program.location(warp.pc).c_str());
   }
@@ -68,36 +68,61 @@ void enter_kernel(Warp& warp) {
   }
 }
 
-void enter_function(Warp& warp, int lane, const Routine& callee, const std::vector<size_t>& arguments,
-                    const std::vector<size_t>& results) {
+std::string read_slot(const Warp& warp, int lane, const Slot& slot, size_t bytes) {
+  const Stack& stack = warp.stacks[lane];
+  if (slot.registers.empty()) return {&stack.bytes[stack.frames.back().base + slot.offset], bytes};
+  std::string value;
+  size_t each = std::min(bytes / slot.registers.size(), sizeof(uint64_t));
+  for (Register reg : slot.registers) value.append(reinterpret_cast<const char*>(&warp[reg].values[lane]), each);
+  return value;
+}
+
+void write_slot(Warp& warp, int lane, const Slot& slot, std::string_view value) {
   Stack& stack = warp.stacks[lane];
-  size_t callers_base = stack.frames.back().base;
-  size_t base = round_up(stack.bytes.size(), frame_alignment);
-  Frame frame = {&callee, base, warp.pc + 1, results};
+  if (slot.registers.empty()) value.copy(&stack.bytes[stack.frames.back().base + slot.offset], value.size());
+  for (size_t index = 0; index < slot.registers.size(); ++index) {
+    size_t each = std::min(value.size() / slot.registers.size(), sizeof(uint64_t));
+    memcpy(&warp[slot.registers[index]][lane], &value[index * each], each);
+  }
+}
+
+void enter_function(Warp& warp, int lane, const Routine& callee, const Slots& arguments, const Slots& results) {
+  Stack& stack = warp.stacks[lane];
+  std::vector<std::string> values;
+  for (size_t index = 0; index < std::min(arguments.size(), callee.parameters.size()); ++index) {
+    values.push_back(read_slot(warp, lane, arguments[index], callee.function->parameters[index].bytes));
+  }
+  Frame frame = {&callee, round_up(stack.bytes.size(), frame_alignment), warp.pc + 1, &results,
+                 stack.frames.back().recursive_bytes};
   auto is_of_callee = [&](const Frame& outer) { return outer.routine == &callee; };
   if (std::any_of(stack.frames.begin(), stack.frames.end(), is_of_callee)) {
     for (Register reg : callee.registers) frame.saved.push_back(warp[reg][lane]);
+    frame.recursive_bytes += callee.depot_bytes + return_address_bytes;
+  }
+  // The driver makes room for all other calls, whose depth ptxas can tell.
+  if (size_t limit = warp.program.kernel->module->thread_memory->stack_bytes; frame.recursive_bytes > limit) {
+    fault(Error::illegal_address,
+          "the stack of %s overflows%s: its recursion needs over %zu bytes. Raise cudaLimitStackSize",
+          warp.thread(lane).c_str(), warp.program.location(warp.pc).c_str(), limit);
   }
   push_frame(warp, lane, std::move(frame));
-
-  const std::vector<Variable>& parameters = callee.function->parameters;
-  for (size_t index = 0; index < std::min(arguments.size(), parameters.size()); ++index) {
-    char* to = &stack.bytes[base + callee.parameter_offsets[index]];
-    memmove(to, &stack.bytes[callers_base + arguments[index]], parameters[index].bytes);
-  }
+  for (size_t index = 0; index < values.size(); ++index)
+    write_slot(warp, lane, callee.parameters[index], values[index]);
 }
 
 Pc leave_function(Warp& warp, int lane) {
   Stack& stack = warp.stacks[lane];
+  const Routine& callee = *stack.frames.back().routine;
+  const Slots& results = *stack.frames.back().results;
+  std::vector<std::string> values;
+  for (size_t index = 0; index < std::min(results.size(), callee.results.size()); ++index) {
+    values.push_back(read_slot(warp, lane, callee.results[index], callee.function->results[index].bytes));
+  }
   Frame frame = std::move(stack.frames.back());
   stack.frames.pop_back();
-  const Frame& caller = stack.frames.back();
-  const Routine& callee = *frame.routine;
-  for (size_t index = 0; index < std::min(frame.result_places.size(), callee.result_offsets.size()); ++index) {
-    char* to = &stack.bytes[caller.base + frame.result_places[index]];
-    memmove(to, &stack.bytes[frame.base + callee.result_offsets[index]], callee.function->results[index].bytes);
-  }
   for (size_t index = 0; index < frame.saved.size(); ++index) warp[callee.registers[index]][lane] = frame.saved[index];
+  for (size_t index = 0; index < values.size(); ++index) write_slot(warp, lane, results[index], values[index]);
+  const Frame& caller = stack.frames.back();
   stack.bytes.resize(caller.base + std::max<size_t>(caller.routine->frame_bytes, 1));
   return frame.return_to;
 }

@@ -11,8 +11,9 @@ struct Frame {
   const Routine* routine;
   size_t base;
   Pc return_to = 0;
-  std::vector<size_t> result_places = {};  // in the caller's frame
-  std::vector<uint64_t> saved = {};        // the registers of an outer call of the same function
+  const Slots* results = nullptr;    // the caller's
+  size_t recursive_bytes = 0;        // that a GPU needs for the calls so far which were recursive
+  std::vector<uint64_t> saved = {};  // the registers of an outer call of the same function
 };
 
 struct Stack {
@@ -33,9 +34,10 @@ struct LocalPlace {
 LocalPlace locate_local(Stack& stack, uint64_t address, size_t bytes);
 
 void enter_kernel(Warp& warp);
-// `arguments` and `results` are offsets in the current frame.
-void enter_function(Warp& warp, int lane, const Routine& callee, const std::vector<size_t>& arguments,
-                    const std::vector<size_t>& results);
+// A slot of the current frame.
+std::string read_slot(const Warp& warp, int lane, const Slot& slot, size_t bytes);
+void write_slot(Warp& warp, int lane, const Slot& slot, std::string_view value);
+void enter_function(Warp& warp, int lane, const Routine& callee, const Slots& arguments, const Slots& results);
 Pc leave_function(Warp& warp, int lane);
 
 }  // namespace kp::emulator

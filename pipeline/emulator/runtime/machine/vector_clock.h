@@ -18,6 +18,15 @@ constexpr int every_actor = -1;
 constexpr int first_tensor_core = 32;  // one for each warpgroup
 constexpr int first_copy_engine = 64;  // one for each mbarrier
 
+// Bits of a block's id. In a vector clock, a block that has one stands for some of the real block's accesses.
+constexpr uint32_t proxy_fenced_bit = 1u << 31;  // those that a proxy fence has followed
+constexpr uint32_t engine_bit = 1u << 30;        // those of its `Engine`s
+constexpr uint32_t init_only_bit = 1u << 29;     // those that initialised an mbarrier
+
+// What works on tensor memory for a thread. No barrier covers its accesses: only its own kind of wait does.
+enum class Engine { tensor_core, tensor_load, tensor_store };
+inline int actor_of(Engine engine, int warp) { return int(engine) * warp_size + warp; }
+
 // Who made an access, and when. All zeros stand for none.
 struct Epoch {
   uint64_t tick : 42;
@@ -48,6 +57,7 @@ class VectorClock {
   // The lanes in which such an epoch is covered, whatever its own is.
   Lanes covered_lanes(const Epoch& epoch) const;
   bool covers(const Epoch& epoch) const { return includes(covered_lanes(epoch), epoch.lane); }
+  bool covers_marked(Epoch epoch, uint32_t bit) const { return epoch.block |= bit, covers(epoch); }
   void add(const VectorClock& other);
   void forget(uint32_t block);
   // What it says of blocks that lack this bit, said of blocks that have it.

@@ -37,7 +37,7 @@ Lanes Warp::launched() const {
 void Warp::start() {
   live = launched();
   waiting_ = meeting_ = arrived_in_cluster = waiting_for_cluster = 0;
-  spin_.lanes = 0;
+  spin_.lanes = register_limit = 0;
   std::fill_n(pcs_, warp_size, program.routines.front().entry);
   std::fill_n(last_store, warp_size, no_pc);
   std::fill_n(polls_, polls_kept, 0);
@@ -106,7 +106,7 @@ void Warp::run_lowest(Lanes ready) {
     }
     if (instruction.guard != sink_register) lanes &= where(instruction.guard, instruction.guard_negated);
     if (!lanes) continue;
-    if (background.has_products()) check_accumulators(*this, lanes);
+    if (background.registers.are_in_flight()) check_registers(*this, lanes);
     if (instruction.meeting == Meeting::none) {
       instruction.action(*this, lanes);
     } else {
@@ -162,6 +162,36 @@ void Warp::spin(Lanes lanes, Span location) {
   rest(lanes);
 }
 
+void Warp::retry(Lanes lanes, const char* reason) {
+  spin(lanes, {});
+  spin_.reason = reason;
+  stop_at(lanes, pc);
+}
+
+void Warp::forbid(int lane, const char* pattern, ...) const {
+  va_list arguments;
+  va_start(arguments, pattern);
+  std::string deed = format_list(pattern, arguments);
+  va_end(arguments);
+  fault(Error::illegal_instruction, "%s %s%s", thread(lane).c_str(), deed.c_str(), location(lane).c_str());
+}
+
+void Warp::notice_undefined(int lane, const char* pattern, ...) const {
+  if (findings.has(Hazard::undefined)) return;
+  va_list arguments;
+  va_start(arguments, pattern);
+  std::string deed = format_list(pattern, arguments);
+  va_end(arguments);
+  notice(Hazard::undefined, format("%s %s%s", thread(lane).c_str(), deed.c_str(), location(lane).c_str()));
+}
+
+uint64_t Warp::uniform(Register reg, int bits, const char* what) const {
+  const WarpRegister& values = registers_[reg];
+  Lanes others = lanes_where([&](int lane) { return low_bits(values[lane] ^ values[0], bits) != 0; });
+  if (others) forbid(first_of(others), "gives another %s than the first thread of its warp", what);
+  return low_bits(values[0], bits);
+}
+
 void Warp::meet(const Instruction& instruction, Lanes lanes) {
   const WarpRegister& members = registers_[instruction.members];
   Lanes first_mask = members[first_of(lanes)];
@@ -169,9 +199,7 @@ void Warp::meet(const Instruction& instruction, Lanes lanes) {
                    !(lanes & lanes_where([&](int lane) { return Lanes(members[lane]) != first_mask; }));
   if (!all_agree || lanes & ~first_mask) {
     for (int lane : each(lanes)) {
-      if (includes(members[lane], lane)) continue;
-      fault(Error::illegal_instruction, "%s is not in the mask that it passes%s", thread(lane).c_str(),
-            location(lane).c_str());
+      if (!includes(members[lane], lane)) forbid(lane, "is not in the mask that it passes");
     }
   }
   if (instruction.meeting == Meeting::whole_warp && live != all_lanes) {
@@ -180,7 +208,7 @@ void Warp::meet(const Instruction& instruction, Lanes lanes) {
           std::string(program.annotations[pc].opcode).c_str(), thread(lane).c_str(), count_of(live),
           location(lane).c_str());
   }
-  if (instruction.meeting == Meeting::members) {
+  if (instruction.meeting == Meeting::members || instruction.meeting == Meeting::latecomers) {
     const WarpRegister& offered = registers_[instruction.offered];
     for_lanes(lanes, [&](int lane) { offers[lane] = offered[lane]; });
   }
@@ -259,7 +287,9 @@ std::string Warp::doing(int lane) const {
     bool is_barrier = program.instructions[pcs_[lane]].meeting == Meeting::barrier;
     return (is_barrier ? "waits at a barrier" : "waits for its warp") + location(lane, pcs_[lane]);
   }
-  if (includes(spin_.lanes, lane)) return block.describe_spin(spin_.location) + location(lane, spin_.pc);
+  if (includes(spin_.lanes, lane)) {
+    return (spin_.reason ? spin_.reason : block.describe_spin(spin_.location)) + location(lane, spin_.pc);
+  }
   return "is in a loop" + location(lane, pcs_[lane]);
 }
 

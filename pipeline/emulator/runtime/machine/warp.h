@@ -48,6 +48,15 @@ class Warp {
   // Tells of a read that another thread may be meant to change. Lanes that see the same again are spinning.
   void poll(Lanes lanes, uint64_t what_they_saw, Span location);
   void spin(Lanes lanes, Span location);
+  // They run this instruction again in their next turn.
+  void retry(Lanes lanes, const char* reason);
+
+  // For what PTX forbids, and for what it leaves undefined though GPUs are known to forgive it. The text has no
+  // subject.
+  [[noreturn]] void forbid(int lane, const char* pattern, ...) const KP_PRINTF(3);
+  void notice_undefined(int lane, const char* pattern, ...) const KP_PRINTF(3);
+  // The low `bits` of an operand that all 32 lanes must agree in.
+  uint64_t uniform(Register reg, int bits, const char* what) const;
 
   // For messages.
   std::string thread(int lane) const;
@@ -80,12 +89,14 @@ class Warp {
   Pc last_store[warp_size];
   Lanes arrived_in_cluster = 0;
   Lanes waiting_for_cluster = 0;
+  int register_limit = 0;  // that setmaxnreg has given it, if it has
 
  private:
   struct Spin {
     Lanes lanes = 0;
     Pc pc;
     Span location;
+    const char* reason = nullptr;
   };
   static constexpr int polls_kept = 8;
 

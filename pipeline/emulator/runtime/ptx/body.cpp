@@ -41,6 +41,8 @@ class BodyReader {
     if (tokens_.take(".local")) return read_variables(Space::local);
     if (tokens_.take(".param")) return read_variables(Space::parameter);
     if (tokens_.take(".shared")) return read_variables(Space::shared);
+    if (tokens_.take(".global")) return read_static(Space::global);
+    if (tokens_.take(".const")) return read_static(Space::constant);
     if (!tokens_.at_modifier()) return read_statement_or_label();
     tokens_.skip_to_semicolon();  // any other directive
   }
@@ -60,6 +62,12 @@ class BodyReader {
     } catch (const Fault& unreadable) {
       statement.problem = unreadable.cause;
       tokens_.skip_to_semicolon();
+    }
+    for (std::vector<Operand>& operands : std::exchange(additions_, {})) {
+      Statement& addition = new_statement("add");
+      addition.modifiers = {"s64"};
+      addition.operands = operands;
+      std::swap(addition, body_.statements.end()[-2]);
     }
   }
 
@@ -92,10 +100,12 @@ class BodyReader {
   Operand read_operand(bool is_of_call) {
     Operand operand;
     if (tokens_.take("[")) {
+      operand.is_address = true;
       read_items(operand, "]");
     } else if (tokens_.take("{")) {
       read_items(operand, "}");
     } else if (is_of_call && tokens_.take("(")) {
+      operand.is_list = true;
       read_items(operand, ")");
     } else {
       operand.negated = tokens_.take("!");
@@ -124,32 +134,61 @@ class BodyReader {
       return;
     }
     std::string_view name = tokens_.next();
-    if (tokens_.at_modifier()) name = joined(name, tokens_.next());  // as in %tid.x
-    operand.items.push_back(scopes_.find(name));
-    if (tokens_.peek() == "+" || tokens_.peek() == "-") operand.offset = tokens_.integer();
+    Item item = scopes_.find(name);
+    if (tokens_.at_modifier()) item = part_of(item, name, tokens_.next());
+    int64_t offset = tokens_.peek() == "+" || tokens_.peek() == "-" ? tokens_.integer() : 0;
+    if (offset && item.kind == Item::in_register && !operand.is_address) {
+      item = sum_of(item, offset);
+    } else if (offset) {
+      operand.offset = offset;
+    }
+    operand.items.push_back(item);
+  }
+
+  // As in %tid.x, or an element of a vector.
+  Item part_of(Item whole, std::string_view name, std::string_view selector) {
+    if (whole.count == 1) return scopes_.find(joined(name, selector));
+    whole.reg += std::string_view("xyzwrgba").find(selector[1]) % 4;
+    whole.count = 1;
+    return whole;
+  }
+
+  // An operand such as `a + 1` becomes an addition of its own, before the statement that is being read.
+  Item sum_of(const Item& base, int64_t offset) {
+    Item sum = base;
+    sum.name = {};
+    sum.reg = program_.new_register();
+    Item number;
+    number.kind = Item::literal;
+    number.number.bits = offset;
+    additions_.push_back({{{sum}}, {{base}}, {{number}}});
+    return sum;
   }
 
   void read_registers() {
-    const Type* type = type_named(tokens_.next().substr(1));
-    if (!type) {
-      tokens_.skip_to_semicolon();  // what names a register of another kind is refused
-      return;
-    }
-    do {
-      std::string_view name = tokens_.next();
+    Variable declared = read_variable(tokens_, Space::generic);
+    while (true) {
       uint64_t count = 0;
       if (tokens_.take("<")) {
         count = tokens_.integer();
         tokens_.expect(">");
       }
-      scopes_.declare_registers(name, count, *type);
-    } while (tokens_.take(","));
+      scopes_.declare_registers(declared, count);
+      if (!tokens_.take(",")) return;
+      declared = read_declarator(tokens_, declared);
+    }
   }
 
   void read_variables(Space space) {
     Variable first = read_variable(tokens_, space);
     scopes_.declare_variable(first);
     while (tokens_.take(",")) scopes_.declare_variable(read_declarator(tokens_, first));
+  }
+
+  // There is one of it, however many kernels call this function.
+  void read_static(Space space) {
+    Variable variable = read_global(tokens_, module_, space);
+    scopes_.declare_static(module_.statics.try_emplace(variable.name.data(), variable).first->second);
   }
 
   void read_label(std::string_view name) {
@@ -226,6 +265,7 @@ class BodyReader {
   Body body_;
   Register carry_;
   std::vector<size_t> statement_scopes_;
+  std::vector<std::vector<Operand>> additions_;
   const SourceLocation* location_ = nullptr;
   std::map<Position, const SourceLocation*> locations_;
 };

@@ -13,7 +13,7 @@ std::vector<Variable> read_parameters(Tokens& tokens) {
   std::vector<Variable> parameters;
   if (!tokens.take("(")) return parameters;
   while (!tokens.take(")")) {
-    // One that is passed in a register keeps no space, and a call of its function is refused.
+    // One that is passed in a register keeps no space.
     Space space = tokens.next() == ".param" ? Space::parameter : Space::generic;
     parameters.push_back(read_variable(tokens, space));
     tokens.take(",");
@@ -37,7 +37,11 @@ void read_function(Tokens& tokens, Module& module, Function function) {
   while (tokens.peek() != "{") {
     std::string_view directive = tokens.next();
     if (directive == ";" || directive.empty()) return;  // only a declaration
-    if (directive == ".maxntid" || directive == ".reqntid") function.most_threads = read_triple(tokens).volume();
+    if (directive == ".maxntid") function.most_threads = read_triple(tokens).volume();
+    if (directive == ".reqntid") function.most_threads = (function.required_block = read_triple(tokens)).volume();
+    if (directive == ".minnctapersm") function.fewest_blocks = tokens.integer();
+    if (directive == ".maxnreg") function.most_registers = tokens.integer();
+    if (directive == ".maxclusterrank") function.most_cluster_blocks = tokens.integer();
     if (directive == ".reqnctapercluster") function.cluster = read_triple(tokens);
     if (directive == ".pragma") tokens.skip_to_semicolon();
   }
@@ -45,13 +49,9 @@ void read_function(Tokens& tokens, Module& module, Function function) {
   module.functions[function.name] = function;
 }
 
-void read_global(Tokens& tokens, Module& module, Space space, std::string_view linkage) {
-  Variable variable = read_variable(tokens, space);
-  variable.module = &module;
+void define_variable(Tokens& tokens, Module& module, Space space, std::string_view linkage) {
+  Variable variable = read_global(tokens, module, space);
   variable.is_public = !linkage.empty();
-  bool has_value = tokens.take("=");
-  std::string_view rest = tokens.skip_to_semicolon();
-  if (has_value) variable.initializer = rest;
   bool is_definition = linkage != ".extern" || (space == Space::shared && variable.bytes == 0);
   if (is_definition) module.variables[variable.name] = variable;
 }
@@ -107,7 +107,7 @@ void initialize(const Variable& variable) {
 
 Variable read_declarator(Tokens& tokens, Variable variable) {
   variable.name = tokens.next();
-  variable.bytes = variable.type.width() / 8;
+  variable.bytes = round_up(variable.type.width(), 8) / 8 * variable.vector_length;
   while (tokens.take("[")) {
     variable.bytes *= tokens.peek() == "]" ? 0 : tokens.integer();
     tokens.expect("]");
@@ -126,13 +126,24 @@ Variable read_variable(Tokens& tokens, Space space) {
       if (!describes_pointee) variable.alignment = alignment;
     } else if (modifier == "attribute") {
       while (tokens.next() != ")") continue;
+    } else if (modifier == "v2" || modifier == "v4") {
+      variable.vector_length = modifier[1] - '0';
     } else if (const Type* type = type_named(modifier)) {
       variable.type = *type;
-      variable.alignment = std::max<size_t>(variable.alignment, type->width() / 8);
+      variable.alignment = std::max<size_t>(variable.alignment, type->width() / 8 * variable.vector_length);
     }
     describes_pointee |= modifier == "ptr";
   }
   return read_declarator(tokens, variable);
+}
+
+Variable read_global(Tokens& tokens, Module& module, Space space) {
+  Variable variable = read_variable(tokens, space);
+  variable.module = &module;
+  bool has_value = tokens.take("=");
+  std::string_view rest = tokens.skip_to_semicolon();
+  if (has_value) variable.initializer = rest;
+  return variable;
 }
 
 Module::Module(std::string_view text) : linked{this} {
@@ -150,11 +161,11 @@ Module::Module(std::string_view text) : linked{this} {
       function.is_public = !linkage.empty();
       read_function(tokens, *this, function);
     } else if (word == ".global") {
-      read_global(tokens, *this, Space::global, linkage);
+      define_variable(tokens, *this, Space::global, linkage);
     } else if (word == ".const") {
-      read_global(tokens, *this, Space::constant, linkage);
+      define_variable(tokens, *this, Space::constant, linkage);
     } else if (word == ".shared") {
-      read_global(tokens, *this, Space::shared, linkage);
+      define_variable(tokens, *this, Space::shared, linkage);
     } else if (word == ".target") {
       sm = atoi(tokens.next().data() + strlen("sm_"));
     } else if (word == ".file") {

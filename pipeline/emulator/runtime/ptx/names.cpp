@@ -31,15 +31,21 @@ Scopes::Scopes(Program& program, Routine& routine) : program_(program), routine_
   const Function& function = *routine.function;
   auto& items = scopes_[outermost].items;
   items["_"] = register_item("_", sink_register);
-  for (const Variable& result : function.results) {
-    items[result.name] = in_frame(result);
-    routine.result_offsets.push_back(items[result.name].offset);
-  }
+  for (const Variable& result : function.results) routine.results.push_back(declare_slot(result));
   for (const Variable& parameter : function.parameters) {
-    if (parameter.space != Space::parameter) fault(Error::unsupported, "a function that takes .reg parameters");
-    items[parameter.name] = function.is_kernel ? kernel_parameter(parameter) : in_frame(parameter);
-    routine.parameter_offsets.push_back(items[parameter.name].offset);
+    if (function.is_kernel) {
+      items[parameter.name] = kernel_parameter(parameter);
+    } else {
+      routine.parameters.push_back(declare_slot(parameter));
+    }
   }
+}
+
+Slot Scopes::declare_slot(const Variable& variable) {
+  Item& item = scopes_[outermost].items[variable.name];
+  if (variable.space == Space::parameter) return {(item = in_frame(variable)).offset};
+  item = new_register(variable.name, variable);
+  return {0, {routine_.registers.end() - item.count, routine_.registers.end()}};
 }
 
 void Scopes::open() {
@@ -49,19 +55,19 @@ void Scopes::open() {
 
 void Scopes::close() { current_ = scopes_[current_].parent; }
 
-Item Scopes::new_register(std::string_view name, Type type) {
-  Item item = register_item(name, program_.new_register());
-  item.bits = type.width();
-  routine_.registers.push_back(item.reg);
-  if (item.bits > 64) routine_.registers.push_back(program_.new_register());
+Item Scopes::new_register(std::string_view name, const Variable& declared) {
+  Item item = register_item(name, program_.register_count);
+  item.bits = declared.type.width();
+  item.count = item.bits > 64 ? 2 : declared.vector_length;
+  for (int part = 0; part < item.count; ++part) routine_.registers.push_back(program_.new_register());
   return item;
 }
 
-void Scopes::declare_registers(std::string_view name, uint64_t count, Type type) {
+void Scopes::declare_registers(const Variable& declared, uint64_t count) {
   if (count) {
-    scopes_[current_].numbered[name] = type;
+    scopes_[current_].numbered[declared.name] = declared;
   } else {
-    scopes_[current_].items[name] = new_register(name, type);
+    scopes_[current_].items[declared.name] = new_register(declared.name, declared);
   }
 }
 
@@ -69,7 +75,10 @@ Item Scopes::in_frame(const Variable& variable) {
   Item item = variable_item(variable, Space::local, program_.new_register());
   item.offset = round_up(routine_.frame_bytes, variable.alignment);
   routine_.frame_bytes = item.offset + variable.bytes;
-  if (starts_with(variable.name, "__local_depot")) routine_.depot_offset = item.offset;
+  if (starts_with(variable.name, "__local_depot")) {
+    routine_.depot_offset = item.offset;
+    routine_.depot_bytes = variable.bytes;
+  }
   routine_.registers.push_back(item.reg);
   routine_.locals.push_back({item.reg, item.offset});
   routine_.object_starts.push_back(item.offset);
@@ -96,6 +105,11 @@ void Scopes::declare_variable(const Variable& variable) {
   // The program keeps a pointer to a shared one.
   Item item = variable.space == Space::shared ? shared_array(*new Variable(variable)) : in_frame(variable);
   scopes_[current_].items[variable.name] = item;
+}
+
+void Scopes::declare_static(Variable& variable) {
+  scopes_[current_].items[variable.name] =
+      variable_item(variable, variable.space, program_.constant(address_of(variable)));
 }
 
 void Scopes::declare_labels(std::string_view name, const std::vector<Item>& labels) {

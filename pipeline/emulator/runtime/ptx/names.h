@@ -18,8 +18,9 @@ class Scopes {
   size_t current() const { return current_; }
 
   // `count` is that of %r<count>, or 0 for a single name.
-  void declare_registers(std::string_view name, uint64_t count, Type type);
+  void declare_registers(const Variable& declared, uint64_t count);
   void declare_variable(const Variable& variable);
+  void declare_static(Variable& variable);
   void declare_labels(std::string_view name, const std::vector<Item>& labels);
 
   // A label is unknown until `labels_named` is asked, when the whole function has been read.
@@ -30,11 +31,12 @@ class Scopes {
   struct Scope {
     size_t parent = 0;
     std::map<std::string_view, Item> items = {};
-    std::map<std::string_view, Type> numbered = {};  // registers, which get an index when they are first named
+    std::map<std::string_view, Variable> numbered = {};  // registers, which get an index when they are first named
     std::map<std::string_view, std::vector<Item>> labels = {};
   };
 
-  Item new_register(std::string_view name, Type type);
+  Item new_register(std::string_view name, const Variable& declared);
+  Slot declare_slot(const Variable& variable);
   Item in_frame(const Variable& variable);
   Item kernel_parameter(const Variable& variable);
   Item shared_array(const Variable& variable);

@@ -35,6 +35,7 @@ Instruction decode_statement(Statement& statement) {
 Annotation annotate(const Statement& statement) {
   Annotation annotation;
   annotation.opcode = statement.opcode;
+  annotation.starts = statement.starts;
   annotation.location = statement.location;
   for (const Operand& operand : statement.operands) {
     for (const Item& item : operand.items) {
@@ -92,6 +93,10 @@ std::string Program::location(Pc pc) const {
   CallChain chain;
   chain.add(annotations[pc].location);
   return chain.text();
+}
+
+std::string Program::start_of_work(Pc pc) const {
+  return end_line(format("%s starts", annotations[pc].starts->the), location(pc));
 }
 
 const Program& program_of(Function& kernel) {

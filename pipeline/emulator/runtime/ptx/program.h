@@ -58,9 +58,17 @@ struct Instruction {
   Register offered = zero_register;  // to the others at the meeting
 };
 
+// A kind of work that goes on in the background.
+struct AsyncKind {
+  const char* any;  // as a message first names it
+  const char* the;
+  const char* cure = "";
+};
+
 // What only checks and messages need to know of an instruction.
 struct Annotation {
   std::string_view opcode;
+  const AsyncKind* starts = nullptr;
   const SourceLocation* location = nullptr;  // null without -lineinfo
   std::vector<Register> registers;           // all that it names
   size_t written = 0;                        // how many of those are its first operand
@@ -88,6 +96,13 @@ struct SharedArray {
   uint32_t offset = 0;  // in the block's window
 };
 
+// An argument or a result of a call: in the frame, or else in registers.
+struct Slot {
+  size_t offset = 0;
+  std::vector<Register> registers = {};
+};
+using Slots = std::vector<Slot>;
+
 // A function within a program.
 struct Routine {
   const Function* function;
@@ -96,10 +111,11 @@ struct Routine {
   // Its frame in a thread's local memory. The values are offsets into that.
   size_t frame_bytes = 0;
   size_t depot_offset = 0;  // of the one array that holds all those of the source
+  size_t depot_bytes = 0;
   std::vector<Preset> locals;
   std::vector<size_t> object_starts;  // sorted
-  std::vector<size_t> parameter_offsets;
-  std::vector<size_t> result_offsets;
+  Slots parameters;
+  Slots results;
 };
 
 struct Program {
@@ -118,7 +134,8 @@ struct Program {
 
   std::vector<SharedArray> shared_arrays;
   size_t static_shared_bytes = 0;
-  bool uses_wgmma = false;
+  bool uses_descriptors = false;  // of matrices in shared memory
+  bool uses_tensor_memory = false;
 
   Register new_register() { return register_count++; }
   Register constant(uint64_t value);
@@ -127,6 +144,8 @@ struct Program {
   bool leads_to(Pc from, Pc to) const;
   // As in " at k.cu:3, called from k.cu:7". Empty without -lineinfo.
   std::string location(Pc pc) const;
+  // The `end_line` of an instruction that starts asynchronous work.
+  std::string start_of_work(Pc pc) const;
 
  private:
   std::map<uint64_t, Register> constants_by_value_;

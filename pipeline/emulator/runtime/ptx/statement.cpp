@@ -116,7 +116,8 @@ Register Statement::register_for(const Item& item, Type type) {
 }
 
 Register Statement::reg(size_t index, Type type) {
-  if (operand(index).items.size() != 1 || operand(index).negated) refuse(" with these operands");
+  if (operand(index).items.size() != 1 || operand(index).negated || operand(index).offset)
+    refuse(" with these operands");
   return register_for(operand(index).items[0], type);
 }
 
@@ -127,9 +128,17 @@ Register Statement::reg_or_zero(size_t index, Type type) {
 std::vector<Register> Statement::regs(size_t index, Type type) {
   std::vector<Register> found;
   for (const Item& item : operand(index).items) {
-    found.push_back(register_for(item, type));
-    // A 128-bit register is two of ours.
-    if (item.bits > 64) found.push_back(item.reg + 1);
+    for (int part = 0; part < item.count; ++part) found.push_back(register_for(item, type) + part);
+  }
+  return found;
+}
+
+Slots Statement::slots(size_t index) {
+  Slots found;
+  for (const Item& item : operand(index).items) {
+    Slot& slot = found.emplace_back(Slot{item.offset});
+    if (item.kind == Item::variable) continue;
+    for (int part = 0; part < item.count; ++part) slot.registers.push_back(register_for(item, {}) + part);
   }
   return found;
 }

@@ -13,6 +13,7 @@ struct Item {
   std::string_view name;
   Register reg = zero_register;  // holds its value, or the variable's address
   int bits = 64;                 // of the register
+  int count = 1;                 // of our registers from `reg` on, for a vector or 128 bits
   Literal number;
   Space space = Space::generic;  // of a variable
   size_t offset = 0;             // of a local variable in its frame, or of a label in its function
@@ -21,7 +22,9 @@ struct Item {
 struct Operand {
   std::vector<Item> items;  // several for {a, b}, (a, b), a|b and [a, {b, c}]
   int64_t offset = 0;       // as in [a+4]
-  bool negated = false;     // as in !p
+  bool is_list = false;     // of a call, in parentheses
+  bool is_address = false;
+  bool negated = false;  // as in !p
 };
 
 struct Address {
@@ -71,6 +74,7 @@ struct Statement {
   Register reg(size_t index, Type type = {});
   Register reg_or_zero(size_t index, Type type = {});
   std::vector<Register> regs(size_t index, Type type = {});
+  Slots slots(size_t index);
   Address address(size_t index, Space space);
   Predicate predicate(size_t index);
   int64_t number(size_t index) const;
@@ -89,6 +93,7 @@ struct Statement {
   std::string problem;  // why it could not be read, if so
 
   Instruction instruction;
+  const AsyncKind* starts = nullptr;
   Program* program = nullptr;
   Routine* routine = nullptr;
   Register carry = sink_register;  // the function's carry flag

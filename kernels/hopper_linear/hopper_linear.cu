@@ -1,7 +1,5 @@
 // x @ weight.T on Hopper. A block computes one tile of the result, DEPTH terms to a step, and its warps specialise:
 // a producer has TMA fill a ring of STAGES stages in shared memory, and consumer warpgroups multiply them with wgmma.
-#include <cudaTypedefs.h>
-
 #include "common.cuh"
 #include "hopper.cuh"
 
@@ -125,39 +123,6 @@ __global__ void __launch_bounds__(THREADS)
   } else if (is_producer) {
     produce(ring, x, weight, top, left, steps);
   }
-}
-
-// Asks the runtime for the driver's function, so that the library still loads on a machine with no driver.
-PFN_cuTensorMapEncodeTiled_v12000 find_map_encoder() {
-  constexpr unsigned CUDA_12_0 = 12000;  // the version whose signature we call
-  void* function = nullptr;
-  cudaDriverEntryPointQueryResult found;
-  const cudaError_t error =
-      cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, CUDA_12_0, cudaEnableDefault, &found);
-  KP_CHECK(error == cudaSuccess, cudaGetErrorString(error));
-  KP_CHECK(found == cudaDriverEntryPointSuccess, "the driver has no cuTensorMapEncodeTiled");
-  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-}
-
-// Describes `matrix` to TMA, for copies of tile_rows x DEPTH into swizzled tiles.
-CUtensorMap make_map(kp::Tensor<const scalar_t> matrix, int tile_rows) {
-  static const auto encode = find_map_encoder();
-  constexpr int RANK = 2;
-  constexpr auto TYPE =
-      std::is_same_v<scalar_t, __half> ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
-  constexpr auto FILL_WITH_ZEROS = CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
-  const cuuint64_t rows = matrix.size(0), cols = matrix.size(1);
-  // TMA lists the innermost dimension first, and takes no stride for it.
-  const cuuint64_t sizes[RANK] = {cols, rows};
-  const cuuint64_t byte_strides[RANK - 1] = {cols * sizeof(scalar_t)};
-  const cuuint32_t tile_sizes[RANK] = {DEPTH, cuuint32_t(tile_rows)};
-  const cuuint32_t every_element[RANK] = {1, 1};
-  CUtensorMap map;
-  const CUresult result = encode(&map, TYPE, RANK, const_cast<scalar_t*>(matrix.data()), sizes, byte_strides,
-                                 tile_sizes, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, FILL_WITH_ZEROS);
-  KP_CHECK(result == CUDA_SUCCESS, "the driver refused to make a tensor map");
-  return map;
 }
 
 void Kernels::hopper_linear(kp::Tensor<const scalar_t> x, kp::Tensor<const scalar_t> weight, kp::Tensor<scalar_t> out,

@@ -1,83 +1,14 @@
-// Barriers in shared memory, tile copies by the Tensor Memory Accelerator (TMA), and a warpgroup's tensor-core
-// instructions. The last exist only on 9.0a.
+// A warpgroup's tensor-core instructions, which exist only on 9.0a.
 #pragma once
 
-#include <cuda.h>  // for its types only, so nothing links to the driver
 #include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <stdint.h>
-
-#include <type_traits>
 
 #include "common.cuh"
+#include "tma.cuh"
 
 namespace hopper {
 
-__device__ __forceinline__ uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-
-// An mbarrier. A phase ends when all its arrivals, and all the bytes that they announced, have come. The next phase
-// then starts by itself.
-struct Barrier {
-  uint64_t state;
-
-  __device__ __forceinline__ void init(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" : : "r"(shared_address(this)), "r"(arrivals) : "memory");
-  }
-
-  __device__ __forceinline__ void arrive() {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(shared_address(this)) : "memory");
-  }
-
-  __device__ __forceinline__ void arrive_and_expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                 :
-                 : "r"(shared_address(this)), "r"(bytes)
-                 : "memory");
-  }
-
-  // Waits for the end of a phase, counted from 0. The barrier knows only odd from even, so this must be its current
-  // phase or the one before.
-  __device__ __forceinline__ void wait(int phase) {
-    const int parity = phase % 2;
-    uint32_t ended;
-    do {
-      asm volatile(
-          "{\n"
-          ".reg .pred ended;\n"
-          "mbarrier.try_wait.parity.shared::cta.b64 ended, [%1], %2;\n"
-          "selp.u32 %0, 1, 0, ended;\n"
-          "}"
-          : "=r"(ended)
-          : "r"(shared_address(this)), "r"(parity)
-          : "memory");
-    } while (!ended);
-  }
-};
-
-// TMA reaches shared memory by a path of its own, the async proxy, which __syncthreads alone doesn't order. This lets
-// it see the barriers that this thread has initialised.
-__device__ __forceinline__ void publish_barriers() {
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-// TMA needs each row of a matrix in global memory to start at a multiple of this many bytes.
-constexpr int TMA_ALIGNMENT = 16;
-
-// The 128-byte swizzle shuffles the 16-byte chunks of each row of a tile, so that a column spreads over all the banks.
-// TMA and wgmma both take the shuffle from the address, and it repeats every 8 rows. A tile must start where it does.
-constexpr int SWIZZLE_ROW_BYTES = 128, SWIZZLE_ROWS = 8;
-constexpr int SWIZZLE_PERIOD = SWIZZLE_ROWS * SWIZZLE_ROW_BYTES;
-
-// Starts copying the tile at (row, col) of the map's matrix. All its bytes count towards `barrier`, even the zeros that
-// stand for what lies past the edges.
-__device__ __forceinline__ void copy_tile_async(void* tile, const CUtensorMap& map, int row, int col,
-                                                Barrier& barrier) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
-               :
-               : "r"(shared_address(tile)), "l"(&map), "r"(col), "r"(row), "r"(shared_address(&barrier))
-               : "memory");
-}
+using namespace tma;
 
 // Four warps, of which the first has an index divisible by 4, multiply WGMMA_M x WGMMA_K by WGMMA_K x WGMMA_N together.
 constexpr int WARPGROUP = 4 * WARP;

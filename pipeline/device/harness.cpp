@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include <map>
+
 #include "kp_abi.h"
 
 #define KP_TRY(call) \
@@ -53,6 +55,7 @@ struct Stopwatch {
   cudaEvent_t end;
   void* flush;  // as large as the L2 cache
   int l2_bytes;
+  std::map<kp::Entry*, int> flushes;  // that outlast its host code; 0 if none do
 };
 
 // Left alone, the pool gives its memory back at each synchronisation, and every sample pays for getting it again.
@@ -76,21 +79,28 @@ cudaError_t prepare(Stopwatch& watch) {
   return cudaMalloc(&watch.flush, watch.l2_bytes + 1);
 }
 
+// Besides emptying the L2 cache, the flushes keep the GPU busy while the host queues the call. If they end first, the
+// GPU idles between the two events, so the sample is taken again with more.
 cudaError_t sample(kp::Entry* entry, const kp::Value* arguments, const Restore* restores, int count, float* ms,
                    kp::Status* status) {
+  constexpr int most_flushes = 256;  // about 5 ms. A call that outlasts them waits for the GPU, in all likelihood
   static Stopwatch watch;
   KP_TRY(prepare(watch));
-  for (int i = 0; i < count; ++i) {
-    const Restore& restore = restores[i];
-    KP_TRY(cudaMemcpyAsync(restore.to, restore.from, restore.bytes, cudaMemcpyDeviceToDevice, stream()));
+  int& flushes = watch.flushes.try_emplace(entry, 1).first->second;
+  for (;;) {
+    for (int i = 0; i < count; ++i) {
+      const Restore& restore = restores[i];
+      KP_TRY(cudaMemcpyAsync(restore.to, restore.from, restore.bytes, cudaMemcpyDeviceToDevice, stream()));
+    }
+    for (int i = 0; i == 0 || i < flushes; ++i) KP_TRY(cudaMemsetAsync(watch.flush, 0, watch.l2_bytes, stream()));
+    KP_TRY(cudaEventRecord(watch.start, stream()));
+    call(entry, arguments, status);
+    KP_TRY(cudaEventRecord(watch.end, stream()));
+    bool has_idled = cudaEventQuery(watch.start) == cudaSuccess;
+    KP_TRY(cudaEventSynchronize(watch.end));
+    if (!has_idled || !flushes || status->code) return cudaEventElapsedTime(ms, watch.start, watch.end);
+    flushes = flushes < most_flushes ? 2 * flushes : 0;
   }
-  // Besides emptying the L2 cache, this keeps the GPU busy while the launch is being queued.
-  KP_TRY(cudaMemsetAsync(watch.flush, 0, watch.l2_bytes, stream()));
-  KP_TRY(cudaEventRecord(watch.start, stream()));
-  call(entry, arguments, status);
-  KP_TRY(cudaEventRecord(watch.end, stream()));
-  KP_TRY(cudaEventSynchronize(watch.end));
-  return cudaEventElapsedTime(ms, watch.start, watch.end);
 }
 
 cudaError_t capture(kp::Entry* entry, const kp::Value* arguments, cudaGraphExec_t* executable, kp::Status* status) {

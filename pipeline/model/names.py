@@ -17,7 +17,17 @@ _CPP_KEYWORDS = """
 """
 KEYWORDS = {*_CPP_KEYWORDS.split(), *keyword.kwlist}
 _OURS = {"stream", "scalar_t", "Kernels", "kp", "cdiv"}
-SHIPPED_MODULES = ("_arguments", "_bridge", "_frameworks", "_loading", "_parameters", "_results", "_runtime", "_torch")
+SHIPPED_MODULES = (
+    "_arguments",
+    "_bridge",
+    "_frameworks",
+    "_loading",
+    "_parameters",
+    "_results",
+    "_runtime",
+    "_streams",
+    "_torch",
+)
 OWN_INIT = "_own"  # what the user's __init__.py is called in the package
 # The generated package and its stubs use these. Only a schema's names can start with an underscore.
 IN_PACKAGES = {*SHIPPED_MODULES, OWN_INIT, "_element", "_library", "_ops", "_T", "_Tensor"}

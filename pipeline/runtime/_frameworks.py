@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from ._streams import Stream, may_wait
+
 Dtypes = Mapping[str, tuple[int, int, int]]  # the fields of a DLDataType, by name
 Shape = tuple[int, ...]
 
@@ -48,6 +50,8 @@ def _opened(capsule: object) -> tuple[DLTensor, object]:
 class Framework:
     """Any library that speaks DLPack and the array API."""
 
+    _NO_STREAM: int | None = -1  # asks `__dlpack__` to order nothing
+
     def export(self, tensor: Any, written: bool, stream: int, dtypes: Dtypes) -> tuple[DLTensor, object]:
         """Its description, and what keeps it alive."""
         if not hasattr(tensor, "__dlpack__"):
@@ -55,6 +59,8 @@ class Framework:
         device_type, _ = tensor.__dlpack_device__()
         if device_type == CPU:
             return _opened(tensor.__dlpack__())
+        if not may_wait(stream, self.stream(tensor)):
+            return _opened(tensor.__dlpack__(stream=self._NO_STREAM))
         # The producer makes our stream wait for its own work.
         return _opened(tensor.__dlpack__(stream=stream or _DLPACK_DEFAULT_STREAM))
 
@@ -62,7 +68,7 @@ class Framework:
         """The handle of the current stream on the device of the tensor `like`."""
         return 0
 
-    def announce(self, tensors: Sequence[Any], stream: int) -> bool:
+    def announce(self, tensors: Sequence[Any], stream: Stream) -> bool:
         """Says that `stream` is about to use them. False if the framework can't be told, and may reuse them early."""
         device_type, _ = tensors[0].__dlpack_device__()
         return bool(device_type == CPU)
@@ -78,6 +84,8 @@ class Framework:
 
 
 class Jax(Framework):
+    _NO_STREAM = None  # it would take -1 for a handle. With none, the host waits
+
     def export(self, tensor: Any, written: bool, stream: int, dtypes: Dtypes) -> tuple[DLTensor, object]:
         if written:
             raise ValueError("JAX's arrays are immutable, and the op writes to it")
@@ -117,12 +125,19 @@ class NumPy(Framework):
 
 
 class CuPy(Framework):
+    def export(self, tensor: Any, written: bool, stream: int, dtypes: Dtypes) -> tuple[DLTensor, object]:
+        # It has us wait for the stream of the current GPU, and calls all managed memory GPU 0's.
+        with tensor.device:
+            described, owner = super().export(tensor, written, stream, dtypes)
+        described.device_type, described.device_id = CUDA, tensor.device.id
+        return described, owner
+
     def stream(self, like: Any) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(like.device.id).ptr)
 
-    def announce(self, tensors: Sequence[Any], stream: int) -> bool:
+    def announce(self, tensors: Sequence[Any], stream: Stream) -> bool:
         # Its pool hands freed memory straight to the next work on the current stream.
-        return stream == self.stream(tensors[0])
+        return stream.handle == self.stream(tensors[0])
 
     def empty(self, shape: Shape, dtype: str, like: Any) -> Any:
         cupy = sys.modules["cupy"]
@@ -180,16 +195,18 @@ class Torch(Framework):
             return 0
         return int(self.torch.cuda.current_stream(like.device).cuda_stream)
 
-    def announce(self, tensors: Sequence[Any], stream: int) -> bool:
+    def announce(self, tensors: Sequence[Any], stream: Stream) -> bool:
         first = tensors[0]
-        if not first.is_cuda or stream == self.stream(first):
+        if not first.is_cuda or stream.handle == self.stream(first):
             return True
         cuda = self.torch.cuda
-        ours = cuda.ExternalStream(stream, first.device) if stream else cuda.default_stream(first.device)
-        ours.wait_stream(cuda.current_stream(first.device))
-        for tensor in tensors:
+        ours = cuda.ExternalStream(stream.handle, first.device) if stream.handle else cuda.default_stream(first.device)
+        if may_wait(stream.handle, self.stream(first)):
+            ours.wait_stream(cuda.current_stream(first.device))
+        # When a tensor is freed, the allocator records an event on each stream that it was told of.
+        for tensor in tensors if stream.is_lasting else ():
             tensor.record_stream(ours)
-        return True
+        return stream.is_lasting
 
     def empty(self, shape: Shape, dtype: str, like: Any) -> Any:
         return like.new_empty(shape, dtype=_named(self.torch, dtype))

@@ -1,17 +1,17 @@
 """The library and its ops. A call runs in kp_python.cpp, which comes here for whatever is not plain."""
 
 import ctypes
-import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import _arguments, _loading
+from . import _arguments, _loading, _streams
 from ._bridge import Bridge
 from ._frameworks import DLDataType, Dtypes, Framework, Torch, framework_of
 from ._parameters import Parameter, Solution
+from ._streams import Stream
 
 _BAD_CALL = 1  # kp::bad_call
 _OWN_SPECIAL_NAMES = ("__doc__", "__version__", "__getattr__")
@@ -119,7 +119,7 @@ class Op:
         framework = framework_of(like)
         if isinstance(framework, Torch):
             self.library.bridge.adopt(framework)
-        return Call(self, like, framework.stream(like) if stream is None else _stream_handle(stream))
+        return Call(self, like, Stream(framework.stream(like)) if stream is None else _streams.given_as(stream))
 
     def raise_error(self, status: int) -> NoReturn:
         message = self.library.last_error().decode(errors="replace")
@@ -131,8 +131,9 @@ class Op:
 class Call:
     """The tensors of one call that kp_python.cpp leaves to their frameworks."""
 
-    def __init__(self, op: Op, like: Any, stream: int) -> None:
-        self.stream = stream
+    def __init__(self, op: Op, like: Any, stream: Stream) -> None:
+        self.stream = stream.handle
+        self._stream = stream
         self._op = op
         self._like = like
         self._tensors: dict[Framework, list[Any]] = {}
@@ -161,7 +162,7 @@ class Call:
 
     def prepare(self) -> bool:
         """Whether the call must wait for its kernels."""
-        told = [framework.announce(tensors, self.stream) for framework, tensors in self._tensors.items()]
+        told = [framework.announce(tensors, self._stream) for framework, tensors in self._tensors.items()]
         return not all(told)
 
 
@@ -180,14 +181,3 @@ def _is_torch_loaded() -> bool:
 
 def _items(value: Any) -> Sequence[Any]:
     return value if isinstance(value, (list, tuple)) else [value]
-
-
-def _stream_handle(stream: Any) -> int:
-    if hasattr(stream, "__cuda_stream__"):
-        _version, handle = stream.__cuda_stream__()
-        return int(handle)
-    if hasattr(stream, "cuda_stream"):  # PyTorch
-        return operator.index(stream.cuda_stream)
-    if hasattr(stream, "ptr"):  # CuPy
-        return operator.index(stream.ptr)
-    return operator.index(stream)

@@ -87,6 +87,7 @@ void Checked::check_device(Binding& device) const {
   } else if (type != kDLCUDA && type != kDLCUDAManaged) {
     refuse(spec_, "must be on a CUDA device");
   }
+  if (type == kDLCUDAManaged) return;  // any GPU can reach it, and its id is always 0
   decide(device, tensor_->device.device_id, spec_.name);
   if (device.value != tensor_->device.device_id) refuse(spec_, string("is not on the device of ") + device.source);
 }

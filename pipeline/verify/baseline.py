@@ -106,8 +106,8 @@ class BaselineResults:
 
 def _limits(trial: Trial, name: str, dtype: Dtype, sample: Array) -> Bounds:
     with np.errstate(all="ignore"):
-        single = tolerance.scaled(trial.op, name, dtype, mismatch.widened(sample))
-    return Bounds(_ROUNDINGS * single.rtol, _ROUNDINGS * single.atol)
+        single = trial.bounds(name, dtype, mismatch.widened(sample))
+    return Bounds(_ROUNDINGS * single.rtol, _ROUNDINGS * single.atol, row_share=_ROUNDINGS * single.row_share)
 
 
 def _pieces(array: DeviceArray) -> Array:

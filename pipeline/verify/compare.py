@@ -76,7 +76,7 @@ def _judge_tensor(trial: Trial, name: str, got: Array, poison: Array | None) -> 
     dtype = placement.dtype_of(trial, name)
     if numpy_dtypes.is_packed(dtype):
         want = mismatch.with_zeros_signed_as(got, want)
-    limits = tolerance.scaled(trial.op, name, dtype, want)
+    limits = trial.bounds(name, dtype, want)
     cause = mismatch.mismatch(name, got, want, limits, poison)
     if not cause:
         return
@@ -118,7 +118,7 @@ def _review_tolerance(trial: Trial, name: str, want: Array) -> Finding | None:
     if not want[np.isfinite(want)].any():
         return None  # zeros are the right answer
     dtype = placement.dtype_of(trial, name)
-    limits = tolerance.scaled(trial.op, name, dtype, want)
+    limits = trial.bounds(name, dtype, want)
     largest = np.abs(want[np.isfinite(want)]).max()
     facts = f"{name}, whose largest value is {largest:.3g} ({limits})"
     cure = (

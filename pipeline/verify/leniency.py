@@ -61,7 +61,7 @@ class _Excuses:
         got, want = self._got[name], self._case.expected[name]
         if numpy_dtypes.is_packed(placement.dtype_of(self._trial, name)):
             want = mismatch.with_zeros_signed_as(got, want)
-        bounds = tolerance.scaled(self._op, name, placement.dtype_of(self._trial, name), want)
+        bounds = self._trial.bounds(name, placement.dtype_of(self._trial, name), want)
         excused = np.where(self._excused(name), mismatch.widened(got), want)
         poison = None
         if was_poisoned and not tolerance.is_float8(got.dtype):  # which has too few NaNs to spare one
@@ -124,7 +124,7 @@ class _Excuses:
 
     def _allowed(self, name: str, want: Array) -> Array:
         dtype = placement.dtype_of(self._trial, name)
-        bounds = tolerance.scaled(self._op, name, dtype, want)
+        bounds = self._trial.bounds(name, dtype, want)
         usual = [scale for one in self._declared_results(name) if (scale := tolerance.root_mean_square(one))] or [0]
         scale = min(1.0, tolerance.root_mean_square(want))
         if want.size < _FEW_RESULTS:

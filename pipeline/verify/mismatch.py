@@ -108,6 +108,8 @@ def mismatch(
     with np.errstate(all="ignore"):
         for is_wrong, *parts in zip(*map(blocks, (wrong, got, want, unwritten)), strict=True):
             is_wrong[:] = _wrong_elements(bounds, *parts)
+        if bounds.row_share and want.ndim > 1 and wrong.any():
+            wrong &= ~_is_near_for_its_row(got, want, bounds)
     if not wrong.any():
         return None
     index = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
@@ -132,6 +134,13 @@ def _wrong_elements(bounds: Bounds, got: Array, want: Array, unwritten: Array) -
         acceptable &= ~unwritten
     rounded = want if is_integral(got.dtype) else widened(want.astype(got.dtype))
     return np.asarray(~((wide == rounded) | acceptable))
+
+
+def _is_near_for_its_row(got: Array, want: Array, bounds: Bounds) -> Array:
+    """A row counts as no larger than 1, since it may hold a mask's huge values."""
+    sizes = np.where(np.isfinite(want), np.abs(want), 0)
+    scales = np.minimum(np.sqrt(np.mean(sizes**2, axis=-1, keepdims=True)), 1)
+    return np.asarray(np.abs(widened(got) - want) <= bounds.row_share * (scales + sizes))
 
 
 def largest_error(got: Array, want: Array) -> float:

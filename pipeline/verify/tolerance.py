@@ -13,6 +13,7 @@ from pipeline.model.shapes import declared_name
 from pipeline.verify import numpy_dtypes
 from pipeline.verify.numpy_dtypes import Array
 from pipeline.verify.numpy_dtypes import Dtype as Dtype
+from pipeline.verify.sums import Sums
 
 # A float8 result was computed in something wider, so that is what its cancellation is judged by.
 _COMPUTED_IN = DTYPES["bfloat16"]
@@ -28,6 +29,7 @@ class Bounds(NamedTuple):
     rtol: float
     atol: float
     in_steps_of: Dtype | None = None  # for float8, where rtol alone would let two steps pass
+    row_share: float = 0  # of a row's own size, which stands in for `atol` if it is more
 
     def __str__(self) -> str:
         return f"rtol={self.rtol:g}, atol={self.atol:.3g}"
@@ -82,17 +84,20 @@ def declared(op: Op, name: str, dtype: Dtype) -> Tolerance:
     return Tolerance(rtol, atol)
 
 
-def scaled(op: Op, name: str, dtype: Dtype, want: Array) -> Bounds:
-    """With a default atol that follows the size of the right values."""
+def scaled(op: Op, name: str, dtype: Dtype, want: Array, sums: Sums) -> Bounds:
+    """By default they follow the length of the sums, and atol the size of the right values too."""
     is_float_result = dtype.kind == "f" and not op.parameter(name).is_tensor
-    default = (_FLOAT_RESULTS if is_float_result else DTYPES[dtype.name]).tolerance
+    usual = (_FLOAT_RESULTS if is_float_result else DTYPES[dtype.name]).tolerance
+    lost = sums.lost if usual >= _FLOAT_RESULTS.tolerance else 0
     given = declared(op, name, dtype)
-    rtol = default if given.rtol is None else given.rtol
+    rtol = max(usual, lost) if given.rtol is None else given.rtol
     if given.atol is not None or is_exact(dtype):
         return Bounds(rtol, given.atol or 0)
-    share = _COMPUTED_IN.tolerance if is_float8(dtype) else default
+    share = max(_COMPUTED_IN.tolerance if is_float8(dtype) else usual, lost)
     atol = max(share * _scale(want), _underflow(dtype))
-    return Bounds(rtol, atol, dtype if is_float8(dtype) and given.rtol is None else None)
+    in_steps_of = dtype if is_float8(dtype) and given.rtol is None else None
+    # The first rows of causal attention are far larger than the rest, and so are their errors.
+    return Bounds(rtol, atol, in_steps_of, row_share=min(rtol, share) if sums.is_product else 0)
 
 
 def root_mean_square(values: Array) -> float:

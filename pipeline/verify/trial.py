@@ -20,11 +20,11 @@ from pipeline.model.findings import Values
 from pipeline.model.gpus import Model
 from pipeline.model.op import Op, Variant, Workload
 from pipeline.system import files, limits
-from pipeline.verify import inputs, numpy_dtypes
+from pipeline.verify import inputs, numpy_dtypes, sums, tolerance
 from pipeline.verify.inputs import Kept
 from pipeline.verify.layouts import DECLARED, Layout
 from pipeline.verify.mismatch import widened
-from pipeline.verify.numpy_dtypes import Array
+from pipeline.verify.numpy_dtypes import Array, Dtype
 from pipeline.verify.reference import Reference
 from pipeline.verify.values import BUSY, STAND_INS, Change
 
@@ -190,6 +190,9 @@ class Trial(Struct, frozen=True):
     def is_lenient(self) -> bool:
         """Whether it is a call that the user's tolerances were not chosen for."""
         return not self.is_declared or self.change is not None
+
+    def bounds(self, result: str, dtype: Dtype, want: Array) -> tolerance.Bounds:
+        return tolerance.scaled(self.op, result, dtype, want, sums.of(self.op, self.variant, self.workload, result))
 
     def device(self, check_races: bool = False) -> Harness:
         """Ready for its call."""

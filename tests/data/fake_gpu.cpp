@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <functional>
 #include <string>
 
@@ -57,15 +58,32 @@ cudaError_t cudaDeviceSynchronize() {
   return cudaError_t(atoi(setting("FAKE_ERROR", "0")));
 }
 
+// The stream's clock. A flush keeps it busy for a while, and a candidate's host code takes FAKE_HOST_MS.
+static int queued_flushes;
+
+static double idle_ms() {
+  constexpr double flush_ms = 0.02;
+  return std::max(atof(setting("FAKE_HOST_MS", "0")) - queued_flushes * flush_ms, 0.0);
+}
+
+static double idled_ms;
+
+cudaError_t cudaEventQuery(cudaEvent_t) {
+  idled_ms = idle_ms();
+  queued_flushes = 0;
+  return idled_ms ? cudaSuccess : cudaErrorNotReady;
+}
+
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t, cudaEvent_t) {
   static int samples;
-  *ms = atof(setting("FAKE_MS", "1")) * (1 + atof(setting("FAKE_NOISE", "0")) * (++samples % 2));
+  *ms = atof(setting("FAKE_MS", "1")) * (1 + atof(setting("FAKE_NOISE", "0")) * (++samples % 2)) + idled_ms;
   note("sample");
   return cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void*, int, size_t, cudaStream_t) {
   note("flush");
+  ++queued_flushes;
   return cudaSuccess;
 }
 

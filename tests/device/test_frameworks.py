@@ -24,16 +24,24 @@ def demo(new_project):
     return project.package("lib")
 
 
-def test_a_call_runs_on_pytorchs_current_stream(demo, torch):
+@pytest.fixture
+def warm(demo, torch):
+    """Loading a kernel may wait for the whole device, and a test of order would then pass with none."""
+    for size in (100, 1000):
+        demo.twice(torch.full((size,), 7.0, device="cuda").add_(1))
+    torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+
+
+def test_a_call_runs_on_pytorchs_current_stream(demo, torch, warm):
     x = torch.zeros(100, device="cuda")
-    demo.twice(x)  # later calls take the compiled path
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(BUSY_CYCLES)
         assert demo.twice(x.add_(1)).tolist() == [2] * 100
 
 
-def test_another_stream_waits_for_pytorchs_work(demo, torch):
+def test_another_stream_waits_for_pytorchs_work(demo, torch, warm):
     x, side = torch.zeros(100, device="cuda"), torch.cuda.Stream()
     torch.cuda._sleep(BUSY_CYCLES)
     result = demo.twice(x.add_(1), stream=side)
@@ -41,7 +49,7 @@ def test_another_stream_waits_for_pytorchs_work(demo, torch):
     assert result.tolist() == [2] * 100
 
 
-def test_an_input_is_not_reused_under_another_stream(demo, torch):
+def test_an_input_is_not_reused_under_another_stream(demo, torch, warm):
     side = torch.cuda.Stream()
     with torch.cuda.stream(side):
         torch.cuda._sleep(BUSY_CYCLES)
@@ -51,7 +59,7 @@ def test_an_input_is_not_reused_under_another_stream(demo, torch):
     assert result.tolist() == [2] * 100
 
 
-def test_a_call_can_be_captured_in_a_cuda_graph(demo, torch):
+def test_a_call_can_be_captured_in_a_cuda_graph(demo, torch, warm):
     x = torch.zeros(1000, device="cuda")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -70,6 +78,7 @@ def test_torch_compile_takes_a_plain_call_whole(demo, torch):
 
 def test_cupy_is_served_on_its_own_stream(demo):
     cupy = pytest.importorskip("cupy")
+    demo.twice(cupy.zeros(1, cupy.float32))  # loads the kernel
     with cupy.cuda.Stream(non_blocking=True):
         x = cupy.zeros(1 << 26, cupy.float32)
         for _ in range(50):

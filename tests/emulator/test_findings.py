@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.programs import PROGRAMS, SM_90A
+from tests.support.programs import SM_90A, place_of
 
 ERRORS = {
     "copy_not_waited_for": "missing wait: thread (0, 0, 0) reads 4 bytes at offset 128 of shared 'tile'",
@@ -18,8 +18,8 @@ ERRORS = {
     "fence_for_one_block": "which thread (0, 0, 0) of another block wrote",
     "last_index_taken_for_last_block": "which thread (0, 0, 0) of another block wrote",
     "wgmma_without_proxy_fence": "missing proxy fence: a wgmma reads 16 bytes at offset 0 of shared 'tile'",
-    "proxy_fence_after_barrier": "missing proxy fence: a bulk copy reads 256 bytes at offset 0 of shared 'tile', "
-    "which thread (1, 0, 0) wrote",
+    "proxy_fence_after_barrier": "missing proxy fence: an asynchronous copy reads 256 bytes at offset 0 "
+    "of shared 'tile', which thread (1, 0, 0) wrote",
     "proxy_fence_of_one_writer": "which thread (1, 0, 0) wrote. Each writer needs fence.proxy.async",
     "atomic_after_proxy_fence": "missing proxy fence",
     "proxy_fence_for_global_memory": "missing proxy fence",
@@ -47,6 +47,25 @@ ERRORS = {
     "texture": "the emulator can't run the instruction 'tex.1d.v4.s32.s32'",
     "neighbour_has_exited": "uses shared 'mine' of a block that has exited",
     "host_pointer": "which is a host pointer",
+    "target_read_after_wait_for_source": "which an asynchronous copy still owns",
+    "relaxed_cluster_barrier": "race: thread (0, 0, 0) reads 4 bytes",
+    "two_arrivals_in_cluster": "arrives twice at its cluster's barrier",
+    "seventeenth_barrier": "uses barrier 16, where a block has 16",
+    "barrier_for_half_a_warp": "uses a barrier for 48 threads, which is no multiple of 32",
+    "barrier_with_two_counts": "threads, while others use it for",
+    "mbarrier_for_nobody": "gives an mbarrier a count of 0",
+    "more_arrivals_than_lack": "arrives 3 times at an mbarrier that lacks 2 arrivals",
+    "phase_ended_without_completion": "ends a phase with .noComplete",
+    "mbarrier_invalidated": "after it was invalidated or overwritten",
+    "registers_beyond_the_pool": "deadlock:",
+    "deep_recursion": "its recursion needs over 1024 bytes. Raise cudaLimitStackSize",
+    "wmma_misaligned": "misaligned access",
+    "wmma_with_a_pointer_each": "thread (1, 0, 0) gives another pointer than the first thread of its warp",
+    "source_larger_than_copy": "gives a cp.async of 16 bytes a source of 20",
+    "atomic_on_local_memory": "uses an atomic on local memory",
+    "matrix_in_global_memory": "moves a matrix that is not in shared memory",
+    "box_misaligned": "starts a box at element 1 of a row, which is not a multiple of 4",
+    "box_stored_before_the_start": "stores a box at a negative coordinate",
 }
 
 HAZARDS = {
@@ -55,6 +74,7 @@ HAZARDS = {
     "race_on_device_array": "race: thread (0, 0, 0) reads 4 bytes at offset 0 of __device__ 'table'",
     "wgmma_without_fence": "with no wgmma.fence before it",
     "too_many_arrivals": "an mbarrier has ended 3 phases since anybody waited for it",
+    "wmma_lines_overlap": "gives wmma a stride that is shorter than a line",
     "local_overrun": "reads 4 bytes at offset 16 of a local array",
     "device_array_overrun": "writes 4 bytes at offset 16 of __device__ 'table'",
 }
@@ -63,12 +83,6 @@ HAZARDS = {
 @pytest.fixture(scope="module")
 def program(emulator):
     return emulator.build("bugs.cu", SM_90A, ["-lineinfo"])
-
-
-def place_of(name):
-    lines = (PROGRAMS / "bugs.cu").read_text().splitlines()
-    (number,) = [number for number, line in enumerate(lines, 1) if line.endswith(f"// {name}")]
-    return f"bugs.cu:{number}"
 
 
 @pytest.mark.parametrize("name", ERRORS)
@@ -88,8 +102,12 @@ def test_what_a_gpu_may_forgive_is_a_hazard(program, name):
     assert f"kernel '{name}'" in run
 
 
-def test_a_cluster_must_divide_the_grid(program):
-    assert "error 912" in program.run("cluster_does_not_divide_grid")
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [("cluster_does_not_divide_grid", 912), ("pitch_under_width", 12), ("copy_of_no_kind", 21), ("host_as_device", 1)],
+)
+def test_what_cuda_refuses_is_refused(program, name, error):
+    assert f"error {error}:" in program.run(name)
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,15 @@
 
 import pytest
 
-from pipeline.model.archs import Target
 from tests.support.oracles import assert_all_right, mistakes
-
-# The oldest that has every conversion.
-SM_100A = Target(100, "a")
+from tests.support.programs import SM_100A
 
 CASES = {"integers": 136, "video": 72, "floats": 109, "halves": 63, "maths": 48, "conversions": 147}
 
 
 @pytest.fixture(scope="module")
 def scalars(emulator):
+    """For the oldest architecture that has every conversion."""
     return emulator.build("oracles/scalars.cu", SM_100A)
 
 

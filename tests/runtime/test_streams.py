@@ -12,6 +12,7 @@ from pipeline.runtime._frameworks import CUDA, DLTensor, capsule_pointer
 from tests.support.projects import require
 
 CAPTURED_STREAM = 99
+MANAGED = 13  # DLPack's device type
 
 
 @pytest.fixture(scope="module")
@@ -30,11 +31,11 @@ def journal(real):
 class OnGpu:
     """Of a framework that we know nothing of."""
 
-    def __init__(self, gpu=0):
-        self.gpu = gpu
+    def __init__(self, gpu=0, kind=CUDA):
+        self.device = kind, gpu
 
     def __dlpack_device__(self):
-        return CUDA, self.gpu
+        return self.device
 
     def __dlpack__(self, stream):
         capsule = np.ones(2, "f").__dlpack__()
@@ -67,6 +68,11 @@ def test_a_call_for_another_gpu_leaves_the_thread_its_context_and_makes_no_other
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(context_after_a_call).result() == before
     assert [line for line in journal() if "context" in line] == ["context on 1"]
+
+
+def test_managed_memory_goes_with_any_gpu(real, journal):
+    real.mix(OnGpu(0, MANAGED), OnGpu(1))
+    assert "context on 1" in journal()
 
 
 Describe = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(DLTensor))
@@ -121,7 +127,7 @@ def told(torch, monkeypatch):
 
 @pytest.mark.parametrize("stream", [0, 5])
 def test_another_stream_waits_for_pytorchs_and_holds_the_input_and_the_result(calling, told, stream):
-    calling.scale(told.tensor, 2.0, stream=stream)
+    calling.scale(told.tensor, 2.0, stream=SimpleNamespace(cuda_stream=stream, stream_id=3))
     assert told.said == [(stream, 7), f"in use on {stream}", f"in use on {stream}"]
 
 

@@ -1,5 +1,6 @@
 """The stage cache under doit."""
 
+import re
 import shutil
 
 from tests.support.projects import FILL
@@ -43,6 +44,37 @@ def test_bad_assembly_for_a_ptx_only_target_fails_every_time(cold):
         assert run.stages("uncacheable") == {"ptxas verify": 1}
         assert "host compile" not in run.stages("run") | run.stages("cached")
         assert not (cold / "build/src/src/fill.cu.o").exists()
+
+
+def test_ptx_that_nvcc_would_not_verify_is_verified(cold):
+    newer = '__global__ void k(unsigned* p) { asm volatile("mov.u32 %0, %%clusterid.x;" : "=r"(*p)); }\n'
+    run = cold.sources(archs='["80-virtual"]', fill=newer).fails("compile")
+    assert "clusterid" in run.error("compile:src/fill.cu")
+    assert run.stages("uncacheable") == {"ptxas verify": 1}
+
+
+SERIALISED = """
+#define PRODUCT asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%0, %1}, %2, %2, 1, 1, 1, 0, 0;" \\
+                             : "+r"(a), "+r"(b) : "l"(tile))
+__global__ void k(int* p, unsigned long tile) {
+  int a = p[0], b = p[1];
+  asm volatile("wgmma.fence.sync.aligned;");
+  PRODUCT;
+  a ^= p[2];
+  PRODUCT;
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;");
+  *p = a + b;
+}
+"""
+
+
+def test_ptxas_remarks_are_shown_on_a_hit_too(cold):
+    cold.sources(archs='["9.0a"]', fill=SERIALISED)
+    for _ in range(2):
+        run = cold.doit("compile")
+        assert re.search(r"\(C75\d\d\)", run.output), run
+        assert "registers, " not in run
+        shutil.rmtree(cold / "build")
 
 
 def test_warnings_are_shown_on_a_hit_too(cold):

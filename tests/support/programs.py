@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from pipeline.compile.builder import Tools
 from pipeline.emulator import build
@@ -23,6 +24,7 @@ from tests.support.toolchain import ROOMY
 SM_80 = Target(80)
 SM_89 = Target(89)
 SM_90A = Target(90, "a")
+SM_100A = Target(100, "a")
 
 # With KP_TEST_SANITIZE=1, programs run on an emulator that is built with these.
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * bool(os.environ.get("KP_TEST_SANITIZE"))
@@ -47,6 +49,8 @@ static struct Watcher {
 @dataclass
 class Program:
     path: Path
+    codes: tuple = ()
+    target: Target | None = None
 
     def run(self, *args, timeout=120):
         done = subprocess.run(
@@ -74,12 +78,25 @@ class Emulator:
         virtual = f"compute_{target.sm}{target.suffix}"
         compiling = [self.nvcc, "-c", "-std=c++17", "--keep", f"-gencode=arch={virtual},code={virtual}", *flags]
         _must(*compiling, source, "-o", "program.o", cwd=folder)
-        for name, data in build.note_files(compile_log.collect_device_code(folder, str(source)), target).items():
+        return self._link(folder, compile_log.collect_device_code(folder, str(source)), target)
+
+    def edited(self, program, edit):
+        """The same program, with `edit` applied to the text of its PTX."""
+        folder = Path(tempfile.mkdtemp(dir=self.root))
+        (folder / "program.o").symlink_to(program.path.with_name("program.o"))
+        codes = [
+            replace(code, ptx=tuple(replace(ptx, text=edit(ptx.text.decode()).encode()) for ptx in code.ptx))
+            for code in program.codes
+        ]
+        return self._link(folder, codes, program.target)
+
+    def _link(self, folder, codes, target):
+        for name, data in build.note_files(codes, target).items():
             files.write(folder / name, data)
         files.write(folder / "watcher.cpp", WATCHER)
         parts = ["watcher.cpp", "program.o", build.NOTE_SOURCE, self.harness, f"-Wl,-rpath,{self.harness.parent}"]
         _must("g++", "-fPIE", "-pie", f"-DSM={target.sm}", *SANITIZERS, *parts, cwd=folder)
-        return Program(folder / "a.out")
+        return Program(folder / "a.out", codes, target)
 
 
 def _sanitized_runtime(project, nvcc):
@@ -92,6 +109,13 @@ def _sanitized_runtime(project, nvcc):
         files.write(project / "sanitized" / name, data)
     _must("g++", "-shared", *SANITIZERS, *objects, "-o", "libsanitized.so", cwd=project / "sanitized")
     return project / "sanitized/libsanitized.so"
+
+
+def place_of(name, source="bugs.cu"):
+    """The line whose comment names the case."""
+    lines = (PROGRAMS / source).read_text().splitlines()
+    (number,) = [number for number, line in enumerate(lines, 1) if line.endswith(f"// {name}")]
+    return f"{source}:{number}"
 
 
 def cutlass_flags():

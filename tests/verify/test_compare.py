@@ -223,3 +223,31 @@ def test_an_integer_within_its_atol_is_never_taken_for_unwritten(first_trial, dt
         compare.judge(trial, {"out": (want + step).astype(dtype)}, {"out": poison})
     with pytest.raises(Failure, match="was never written"):
         compare.judge(trial, {"out": poison}, {"out": poison})
+
+
+PRODUCT = """
+    schema = "f(Tensor a, Tensor b) -> Tensor out"
+    checks = [{{ m = 64, k = {k}, n = 32 }}]
+    shapes = {{ a = ["m", "k"], b = ["k", "n"], out = ["m", "n"] }}
+    variants = {{ dtype = ["{dtype}"] }}
+    """
+
+
+def test_a_long_sum_in_float32_may_be_made_term_by_term_but_not_in_tf32(first_trial):
+    trial = first_trial(PRODUCT.format(k=50_000, dtype="float32"), "def reference(a, b): return a @ b")
+    a, b = trial.case().arguments.values()
+    sums = np.zeros((64, 32), np.float32)
+    for column, row in zip(a.T, b, strict=True):
+        sums += np.outer(column, row)
+    assert not verdict(trial, out=sums)
+    assert verdict(trial, out=a.astype(np.float16).astype(float) @ b)
+
+
+def test_each_row_of_a_product_has_its_own_scale(first_trial):
+    """As in causal attention, the first row is far larger than the rest."""
+    reference = "def reference(a, b): return a @ b / np.where(np.arange(64), 1000, 10)[:, None]"
+    trial = first_trial(PRODUCT.format(k=64, dtype="float16"), reference)
+    for row, is_wrong in ((0, False), (1, True)):
+        answer = right(trial).copy()
+        answer[row] += 1e-3
+        assert bool(verdict(trial, out=answer)) == is_wrong

@@ -46,11 +46,11 @@ def test_a_large_tensor_is_judged_to_its_last_element():
 
 
 def test_the_scale_of_a_large_tensor_follows_all_its_values(first_trial):
-    op = first_trial(unary(), "def reference(x): return x").op
+    trial = first_trial(unary(), "def reference(x): return x")
     want = np.random.default_rng(0).integers(-(10**6), 10**6, MANY_BLOCKS) / 10**7
 
     def scale():
-        return tolerance.scaled(op, "out", np.dtype(np.float32), want).atol / 1e-5
+        return trial.bounds("out", np.dtype(np.float32), want).atol / 1e-5
 
     assert scale() == pytest.approx(np.sqrt(np.mean(want**2)), rel=1e-12)
     want *= 1000

@@ -74,6 +74,15 @@ def test_a_candidate_that_is_far_behind_is_given_up_but_a_noisy_rival_is_not(gpu
     assert samples["2/10"] > 2 * samples["1/10"]
 
 
+@pytest.mark.parametrize(("host_ms", "timed_ms"), [(1.5, 2.0), (30, 2.0 + 30 - 0.02)], ids=["slow", "waiting"])
+def test_the_time_of_host_code_is_hidden_unless_it_waits_for_the_gpu(gpu, host_ms, timed_ms):
+    gpu.edit(OP, "[0, 1, 2, 3]", "[1]").edit(OP, ", { n = 1000 }", "")
+    gpu.edit(SOURCE, "// MORE", f'setenv("FAKE_HOST_MS", "{host_ms}", 1);')
+    gpu.doit("tune")
+    (variant,) = json.loads((gpu / FILE).read_text())["variants"]
+    assert variant["winners"][0]["time_ms"] == pytest.approx(timed_ms)
+
+
 def test_running_out_of_memory_is_never_remembered(gpu):
     grab = 'void* scratch; if (MODE == 1 && !access("crowded", F_OK) && cudaMalloc(&scratch, 1ull << 60)) return;'
     gpu.edit(SOURCE, "// MORE", grab)

@@ -1,7 +1,9 @@
 // Each case has one bug, on the line whose comment names the case.
 #include <assert.h>
 #include <cooperative_groups.h>
+#include <cuda.h>
 #include <cuda_pipeline_primitives.h>
+#include <mma.h>
 
 #include <utility>
 
@@ -334,6 +336,155 @@ CASE(host_pointer) {
   read_one<<<1, 1>>>(counting(4).data(), OnDevice<int>(1));
   return true;
 }
+
+BUG(target_read_after_wait_for_source, 1, 1) {
+  __shared__ __align__(16) int tile[4];
+  for (int& item : tile) item = one;
+  proxy_fence();
+  store_in_bulk(out, tile, sizeof tile);
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+  out[4] = out[0];  // target_read_after_wait_for_source
+}
+
+__global__ void __cluster_dims__(2) meet_in_cluster(int* out, bool arrives_twice) {
+  out[blockIdx.x] = 1;
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  if (arrives_twice) asm volatile("barrier.cluster.arrive;" ::: "memory");  // two_arrivals_in_cluster
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+  out[2 + blockIdx.x] = out[blockIdx.x ^ 1];  // relaxed_cluster_barrier
+}
+
+CASE(relaxed_cluster_barrier) {
+  meet_in_cluster<<<2, 1>>>(OnDevice<int>(4), /*arrives_twice=*/false);
+  return true;
+}
+
+CASE(two_arrivals_in_cluster) {
+  meet_in_cluster<<<2, 1>>>(OnDevice<int>(4), /*arrives_twice=*/true);
+  return true;
+}
+
+BUG(seventeenth_barrier, 1, 32) {
+  asm volatile("bar.sync %0;" ::"r"(16 * one));  // seventeenth_barrier
+}
+
+BUG(barrier_for_half_a_warp, 1, 64) {
+  asm volatile("bar.sync 1, %0;" ::"r"(48 * one));  // barrier_for_half_a_warp
+}
+
+BUG(barrier_with_two_counts, 1, 96) {
+  asm volatile("bar.sync 1, %0;" ::"r"(T < 32 ? 96 : 128));  // barrier_with_two_counts
+}
+
+static __shared__ uint64_t mbarrier;
+
+BUG(mbarrier_for_nobody, 1, 1) {
+  init(mbarrier, one - 1);  // mbarrier_for_nobody
+}
+
+BUG(more_arrivals_than_lack, 1, 1) {
+  init(mbarrier, 2);
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0], 3;" ::"r"(shared(&mbarrier)));  // more_arrivals_than_lack
+}
+
+BUG(phase_ended_without_completion, 1, 1) {
+  init(mbarrier, 1);
+  uint32_t at = shared(&mbarrier);
+  asm volatile("mbarrier.arrive.noComplete.shared.b64 _, [%0], 1;" ::"r"(at));  // phase_ended_without_completion
+}
+
+BUG(mbarrier_invalidated, 1, 1) {
+  init(mbarrier, 1);
+  asm volatile("mbarrier.inval.shared.b64 [%0];" ::"r"(shared(&mbarrier)));
+  arrive_expecting(mbarrier, 0);  // mbarrier_invalidated
+}
+
+// Each thread starts with 168 registers.
+__global__ void __launch_bounds__(384, 1) trade_registers() {
+  if (T < 128) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");  // registers_beyond_the_pool
+  }
+  __syncthreads();
+}
+
+CASE(registers_beyond_the_pool) {
+  trade_registers<<<1, 384>>>();
+  return true;
+}
+
+__device__ __noinline__ int descend(const int* in, int levels) {
+  volatile int frame[32];
+  frame[in[levels] % 32] = levels;
+  return levels ? descend(in, levels - 1) + frame[in[levels] % 32] : 0;  // deep_recursion
+}
+
+BUG(deep_recursion, 1, 1) { *out = descend(in, 20 * one); }
+
+__device__ __forceinline__ void store_fragment(int* to, int stride) {
+  nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, int> sums;
+  fill_fragment(sums, 0);
+  store_matrix_sync(to, sums, stride, nvcuda::wmma::mem_row_major);
+}
+
+BUG(wmma_misaligned, 1, 32) {
+  store_fragment(out + one, 16);  // wmma_misaligned
+}
+
+BUG(wmma_with_a_pointer_each, 1, 32) {
+  store_fragment(out + 8 * T, 16);  // wmma_with_a_pointer_each
+}
+
+BUG(wmma_lines_overlap, 1, 32) {
+  store_fragment(out, 8 * one);  // wmma_lines_overlap
+}
+
+BUG(source_larger_than_copy, 1, 1) {
+  __shared__ int4 tile;
+  uint32_t to = shared(&tile), bytes = 20 * one;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(in),
+               "r"(bytes));  // source_larger_than_copy
+}
+
+BUG(atomic_on_local_memory, 1, 1) {
+  int own[2] = {};
+  asm volatile("red.add.s32 [%0], 1;" ::"l"(own + one) : "memory");  // atomic_on_local_memory
+  *out = own[1];
+}
+
+BUG(matrix_in_global_memory, 1, 32) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x1.b16 {%0}, [%1];" : "=r"(out[T]) : "l"(in));  // matrix_in_global_memory
+}
+
+__device__ __forceinline__ void store_box(const CUtensorMap& map, int start) {
+  __shared__ __align__(128) int box[8];
+  asm volatile("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%0, {%1}], [%2];"
+               :
+               : "l"(&map), "r"(start), "r"(shared(box)));
+}
+
+__global__ void store_boxes(const __grid_constant__ CUtensorMap map, bool is_misaligned) {
+  if (is_misaligned) store_box(map, 1);  // box_misaligned
+  store_box(map, -4);                    // box_stored_before_the_start
+}
+
+bool stores_boxes(bool is_misaligned) {
+  CUtensorMap map;
+  cuuint64_t size = 64, no_stride = 0;
+  cuuint32_t box = 8, step = 1;
+  OnDevice<int> out(size);
+  cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_INT32, 1, out, &size, &no_stride, &box, &step, {}, {}, {}, {});
+  store_boxes<<<1, 1>>>(map, is_misaligned);
+  return true;
+}
+
+CASE(box_misaligned) { return stores_boxes(/*is_misaligned=*/true); }
+CASE(box_stored_before_the_start) { return stores_boxes(/*is_misaligned=*/false); }
+
+CASE(pitch_under_width) { return !cudaMemcpy2D(OnDevice<int>(64), 8, OnDevice<int>(64), 16, 16, 2, cudaMemcpyDefault); }
+CASE(copy_of_no_kind) { return !cudaMemcpy(OnDevice<int>(1), OnDevice<int>(1), 4, cudaMemcpyKind(7)); }
+CASE(host_as_device) { return !cudaMemcpy(OnDevice<int>(1), counting(1).data(), 4, cudaMemcpyDeviceToDevice); }
 
 namespace library {
 template <class>

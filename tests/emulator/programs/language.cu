@@ -108,6 +108,7 @@ __global__ void print() { PRINT; }
 // The test holds the two lines against each other.
 CASE(printing) {
   print<<<1, 1>>>();
+  cudaDeviceSynchronize();  // or a GPU's line is never printed
   PRINT;
   return true;
 }
@@ -182,4 +183,31 @@ CASE(unreached_texture) {
   OnDevice<float> out(1);
   sample<<<1, 1>>>(0, out);
   return out.holds([](int) { return 1; });
+}
+
+__global__ void use_rare_operands(int* out, int seven) {
+  asm volatile("st.u32 [%0], %1 + 1;" ::"l"(out), "r"(seven) : "memory");
+  asm volatile("{ .reg .v2 .u32 pair; mov.v2.u32 pair, {%1, 9}; st.u32 [%0], pair.y; }" ::"l"(out + 1), "r"(seven)
+               : "memory");
+}
+
+CASE(rare_operands) {
+  OnDevice<int> out(2);
+  use_rare_operands<<<1, 1>>>(out, 7);
+  return out.holds([](int i) { return 8 + i; });
+}
+
+__global__ void allocate_megabytes(int* got) {
+  for (int i = 0; i < 2; ++i) {
+    void* memory = malloc(i ? 100 << 20 : 12 << 20);
+    got[i] = memory != nullptr;
+    free(memory);
+  }
+}
+
+CASE(heap_with_a_raised_limit) {
+  OnDevice<int> got(2);
+  cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20);
+  allocate_megabytes<<<1, 1>>>(got);
+  return got.holds([](int i) { return i == 0; });
 }

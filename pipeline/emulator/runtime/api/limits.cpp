@@ -66,8 +66,12 @@ Refusal refusal_of(const Program& program, const Shape& shape) {
                                                   program.static_shared_bytes, default_shared_limit)};
   }
   if (shape.dynamic_shared_bytes > dynamic_shared_limit(program)) {
-    return {cudaErrorInvalidValue, format("%zu bytes of dynamic shared memory are over the limit of %zu",
-                                          shape.dynamic_shared_bytes, dynamic_shared_limit(program))};
+    // Host code seldom looks whether its opt-in was refused, so the GPU's own limit may be the cause.
+    size_t allowed = KP_OF_GPU(gpu.block_shared_bytes) - program.static_shared_bytes;
+    bool can_opt_in = shape.dynamic_shared_bytes <= allowed;
+    return {cudaErrorInvalidValue,
+            format("%zu bytes of dynamic shared memory are over the limit of %zu%s", shape.dynamic_shared_bytes,
+                   can_opt_in ? dynamic_shared_limit(program) : allowed, can_opt_in ? "" : " that this GPU allows")};
   }
   // We may report few multiprocessors, but a grid that was written for the real GPU should still run.
   auto resident = [&](const Gpu& gpu) -> uint64_t {

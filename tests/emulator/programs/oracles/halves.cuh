@@ -33,6 +33,25 @@ Pair each_half(Pair a, Pair b, Pair c, double expression(double x, double y, dou
 }
 #define BOTH(expression) each_half(a, b, c, [](double x, double y, double z) -> double { return expression; })
 
+// An approximate result, with the error that PTX allows it.
+template <class Pair>
+struct Approximate {
+  friend u64 bits_of(Approximate expected) { return ::bits_of(expected.value); }
+
+  friend bool matches(u64 found, Approximate expected) {
+    auto is_near = [&](float got, float want) {
+      if (!isfinite(want)) return isnan(want) ? isnan(got) : got == want;
+      return fabsf(got - want) <= expected.relative * fabsf(want) + expected.absolute;
+    };
+    Pair got = from_bits<Pair>(found);
+    return is_near(got.x, expected.value.x) && is_near(got.y, expected.value.y);
+  }
+
+  Pair value;
+  double relative;
+  double absolute;
+};
+
 // A case that is the same in both types has one name.
 template <class Pair>
 __host__ __device__ void common(Results& results, Pair a, Pair b, Pair c) {
@@ -73,15 +92,16 @@ __host__ __device__ void float16(Results& results, half2 a, half2 b, half2 c) {
   SAME("__hdiv", __hdiv(a.x, b.x));
   PTX("add.ftz.f16", H_HH(a.x, b.x), flushed(flushed(a.x) + flushed(b.x)));
   PTX("fma.rn.sat.f16x2", R_RRR(a, b, c), BOTH(within_0_and_1(fused(x, y, z))));
-  PTX("tanh.approx.f16x2", R_R(a), BOTH(tanh(x)));
-  PTX("ex2.approx.f16x2", R_R(a), BOTH(exp2(x)));
+  // Each bound has half a unit more, for the rounding of what is expected.
+  PTX("tanh.approx.f16x2", R_R(a), Approximate<half2>{BOTH(tanh(x)), 0x1p-11, 0x1.03p-11});
+  PTX("ex2.approx.f16x2", R_R(a), Approximate<half2>{BOTH(exp2(x)), 0x1.93p-10, 0x1p-24});
   BLOCK("setp.f16x2", ".reg .pred p, q; setp.lt.f16x2 p|q, %1, %2; selp.b32 %0, 2, 0, q; @p add.u32 %0, %0, 1;",
         R_RR(a, b), 2 * (a.y < b.y) + (a.x < b.x));
 }
 
 __host__ __device__ void bfloat16(Results& results, nv_bfloat162 a, nv_bfloat162 b, nv_bfloat162 c) {
   common(results, a, b, c);
-  PTX("tanh.approx.bf16x2", R_R(a), BOTH(tanh(x)));
+  PTX("tanh.approx.bf16x2", R_R(a), Approximate<nv_bfloat162>{BOTH(tanh(x)), 0x1p-8, 0x1p-8});
 }
 
 inline void run() {

@@ -34,8 +34,8 @@ __host__ __device__ void accurate(Results& results, T a, T b, T) {
 
 // What --use_fast_math puts in their place.
 __host__ __device__ void fast(Results& results, float a, float b, float) {
-  constexpr double absolute_error = 0x1p-21;
-  constexpr double units_of_a_power = 400;  // an exponent's rounding is magnified
+  constexpr double absolute_error = 0x1.6bp-21;  // PTX allows sin and cos 2^-20.5
+  constexpr double units_of_a_power = 400;       // an exponent's rounding is magnified
   constexpr float least_vanishing_divisor = 0x1p126f;
   float angle = fabsf(a) < M_PI ? a : 1;
   CASE("__expf", __expf(a), Near<float>{expf(a), units_of_a_power, std::numeric_limits<float>::min()});
@@ -50,8 +50,8 @@ __host__ __device__ void fast(Results& results, float a, float b, float) {
   PTX("sqrt.approx.ftz.f32", R_R(a), Near<float>{sqrtf(flushed(a)), units});
   PTX("rsqrt.approx.ftz.f32", R_R(a), Near<float>{1 / sqrtf(flushed(a)), units});
   PTX("ex2.approx.ftz.f32", R_R(a), Near<float>{flushed(exp2f(a)), units});
-  PTX("lg2.approx.ftz.f32", R_R(a), Near<float>{log2f(flushed(a)), units});
-  PTX("tanh.approx.f32", R_R(a), Near<float>{tanhf(a), units});
+  PTX("lg2.approx.ftz.f32", R_R(a), Near<float>{log2f(flushed(a)), units, 0x1p-22});
+  PTX("tanh.approx.f32", R_R(a), Near<float>{tanhf(a), units, 0x1p-11 * fabsf(tanhf(a))});
 }
 
 // libm takes a signalling NaN for an error, as in pow(1, NaN), where CUDA has only one kind.

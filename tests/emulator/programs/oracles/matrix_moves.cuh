@@ -8,14 +8,15 @@
 
 namespace moves {
 
-using Element = uint16_t;
-constexpr int elements_per_row = 8;
-
 // A thread's part: a row of shared memory, or up to four registers.
 union Part {
   cute::uint128_t row;
   uint32_t registers[4];
-  Element elements[elements_per_row];
+
+  template <class Element>
+  Element& element(int index) {
+    return reinterpret_cast<Element*>(this)[index];
+  }
 };
 
 template <class Registers>
@@ -44,40 +45,40 @@ __global__ void move(Part* parts) {
   }
 }
 
-template <class Layout>
+template <class Layout, class Element>
 Matrix places_in(int lanes) {
   Matrix places(lanes, cute::size<1>(Layout{}) / bits_in<Element>);
   for (int lane = 0; lane < lanes; ++lane) {
     for (int index = 0; index < places.columns; ++index) {
-      places(lane, index) = Layout{}(lane, index * bits_in<Element>) / bits_in<Element>;
+      places(lane, index) = Element(Layout{}(lane, index * bits_in<Element>) / bits_in<Element>);
     }
   }
   return places;
 }
 
-template <class Instruction, class Before, class After>
+template <class Instruction, class Before, class After, class Element = uint16_t>
 void check_layouts(const char* name) {
   // With fewer than four tiles, the later lanes' addresses are not used.
   int lanes_with_results = cute::cosize(After{}) / cute::size<1>(After{});
-  Matrix before = places_in<Before>(warp_size);
-  Matrix expected = places_in<After>(lanes_with_results);
+  Matrix before = places_in<Before, Element>(warp_size);
+  Matrix expected = places_in<After, Element>(lanes_with_results);
   Managed<Part> parts(warp_size);
   for (int lane = 0; lane < before.rows; ++lane) {
-    for (int index = 0; index < before.columns; ++index) parts[lane].elements[index] = before(lane, index);
+    for (int index = 0; index < before.columns; ++index) parts[lane].element<Element>(index) = before(lane, index);
   }
   move<Instruction><<<1, warp_size>>>(parts);
   finish_kernels();
   Matrix found(expected.rows, expected.columns);
   for (int lane = 0; lane < found.rows; ++lane) {
-    for (int index = 0; index < found.columns; ++index) found(lane, index) = parts[lane].elements[index];
+    for (int index = 0; index < found.columns; ++index) found(lane, index) = parts[lane].element<Element>(index);
   }
   compare(name, found, expected);
 }
 
-template <class Instruction>
+template <class Instruction, class Element = uint16_t>
 void check(const char* name) {
   using Traits = cute::Copy_Traits<Instruction>;
-  check_layouts<Instruction, typename Traits::SrcLayout, typename Traits::DstLayout>(name);
+  check_layouts<Instruction, typename Traits::SrcLayout, typename Traits::DstLayout, Element>(name);
 }
 
 inline void run() {

@@ -33,7 +33,7 @@ class Managed {
  public:
   explicit Managed(size_t count) {
     cudaMallocManaged(&data_, count * sizeof(T));
-    cudaMemset(data_, 0, count * sizeof(T));
+    memset(static_cast<void*>(data_), 0, count * sizeof(T));  // cudaMemset might still run when the host writes
   }
   Managed(const Managed&) = delete;
   ~Managed() { cudaFree(data_); }

@@ -47,6 +47,6 @@ def test_it_leads_with_a_gpus_times_and_the_bytes_that_they_imply(built):
     document["variants"] = [section | {"winners": [winner, unknown]}]
     built.write("kernels/twice/tuning/a100.json", json.dumps(document)).doit("report")
     page = (built / "build/report.html").read_text()
-    assert re.findall("<h2>(.*)</h2>", page)[:2] == ["Times on GPUs", "Counts"]
+    assert re.findall("<h2>(.*)</h2>", page)[:3] == ["Times on GPUs", "GPUs", "Counts"]
     assert "MODE=2<td>4,000.0<td>2,000<td>1.25" in page  # 4 GB each way in 4 ms
     assert "MODE=2<td>4,000.0<td><td>1.25" in page

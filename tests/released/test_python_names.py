@@ -9,7 +9,7 @@ import pipeline
 
 TASKS = {"codegen", "check", "compile", "tune", "dispatch", "link", "verify"}
 COMMANDS = {"wheel", "doctor", "why", "graph", "report", "watch", "cache-stats", "cache-clear"}
-COMMANDS |= {"replay", "compare", "_snapshot"}  # added since
+COMMANDS |= {"replay", "compare", "gpus", "_snapshot"}  # added since
 HIDDEN_TASKS = {"_device", "_editor"}
 
 

@@ -6,6 +6,7 @@ emulator refuses two on the same bytes that nothing orders.
 
 import contextlib
 import ctypes
+import subprocess
 from ctypes import byref, c_size_t, c_void_p
 from types import SimpleNamespace
 
@@ -19,9 +20,20 @@ from tests.support.programs import Emulator
 
 NON_BLOCKING = 1
 
+# A fault is an exception of C++, which would end this process.
+CATCHER = """
+#include <stdexcept>
+extern "C" int caught(int (*function)(long, long, long, long), long a, long b, long c, long d) try {
+  return function(a, b, c, d);
+} catch (const std::exception&) {
+  return 0;  // it is the last error too
+}
+"""
+
 
 class Cuda:
-    def __init__(self, path):
+    def __init__(self, path, catcher):
+        self.caught = ctypes.CDLL(str(catcher)).caught
         self.library = ctypes.CDLL(str(path))
         self.library.cudaGetErrorString.restype = ctypes.c_char_p
         self.library.kp_emulator_configure(80, True)
@@ -29,7 +41,7 @@ class Cuda:
         self.byte = 0
 
     def __call__(self, function, *arguments):
-        error = getattr(self.library, f"cuda{function}")(*arguments) or self.library.cudaGetLastError()
+        error = self.caught(getattr(self.library, f"cuda{function}"), *arguments) or self.library.cudaGetLastError()
         if error:
             raise RuntimeError(self.library.cudaGetErrorString(error).decode())
 
@@ -109,11 +121,18 @@ def harness(new_project):
     return Emulator(new_project()).harness
 
 
+@pytest.fixture(scope="module")
+def catcher(tmp_path_factory):
+    path = tmp_path_factory.mktemp("catcher") / "catcher.so"
+    subprocess.run(["g++", "-shared", "-fPIC", "-xc++", "-", "-o", path], input=CATCHER, text=True, check=True)
+    return path
+
+
 @pytest.fixture
-def cuda(harness, tmp_path, monkeypatch):
+def cuda(harness, catcher, tmp_path, monkeypatch):
     """A copy, so that it has a state of its own."""
     (tmp_path / "copy.so").write_bytes(harness.read_bytes())
-    cuda = Cuda(tmp_path / "copy.so")
+    cuda = Cuda(tmp_path / "copy.so", catcher)
     monkeypatch.setattr(_streams, "_capture_query", lambda: cuda.library.cudaStreamIsCapturing)
     return cuda
 

@@ -1,5 +1,4 @@
 // Right uses of what CUTLASS's products for Blackwell leave out, and then bugs, each on the line that names its case.
-#line 3 "kernels/blackwell.cu"  // a message keeps the lines of the files there, however deep the inlining
 #include <cuda.h>
 
 #include "blackwell.h"
@@ -10,71 +9,72 @@
 constexpr int rows = 128, depth = 32, columns = 32;
 
 // Each element of row r of A is r - 64, and each of column c of B is c.
-struct Product {
-  __align__(128) int8_t a[rows / 8][2][8][16];
-  int8_t b[2][8][16];
-  uint64_t done;
+static __shared__ __align__(128) int8_t a[rows / 8][2][8][16], b[2][8][16];
+static __shared__ uint64_t done;
 
-  __device__ uint32_t start() {
+// It fills A and B, and holds tensor memory until the kernel ends.
+struct Sums {
+  __device__ Sums() {
     for (int k = 0; k < depth; ++k) a[T / 8][k / 16][T % 8][k % 16] = T - 64;
     for (int k = 0; T < 8 && k < depth; ++k) b[k / 16][T][k % 16] = T;
     if (T == 0) init(done, 1);
     proxy_fence();
-    return allocate(columns);
+    start = allocate(columns);
   }
+  __device__ ~Sums() { deallocate(start, columns); }
+  __device__ operator uint32_t() const { return start; }
+
+  uint32_t start;
 };
 
-#define WITH_PRODUCT(name)                                                         \
-  __device__ __forceinline__ void name(Product& product, uint32_t sums, int* out); \
-  __global__ void name##_kernel(int* out) {                                        \
-    __shared__ Product product;                                                    \
-    uint32_t sums = product.start();                                               \
-    name(product, sums, out);                                                      \
-    deallocate(sums, columns);                                                     \
-  }                                                                                \
-  CASE(name) {                                                                     \
-    OnDevice<int> out(rows);                                                       \
-    name##_kernel<<<1, rows>>>(out);                                               \
-    return out.holds([](int row) { return (row - 64) * 3 * depth; });              \
-  }                                                                                \
-  __device__ __forceinline__ void name(Product& product, uint32_t sums, int* out)
+#define PRODUCT(name)                                                 \
+  __global__ void name(int* out);                                     \
+  CASE(name) {                                                        \
+    OnDevice<int> out(rows);                                          \
+    name<<<1, rows>>>(out);                                           \
+    return out.holds([](int row) { return (row - 64) * 3 * depth; }); \
+  }                                                                   \
+  __global__ void name(int* out)
 
-__device__ void finish(Product& product, uint32_t sums, int* out) {
-  if (T == 0) commit(product.done);
-  wait(product.done, 0);
+__device__ void finish(uint32_t sums, int* out) {
+  if (T == 0) commit(done);
+  wait(done, 0);
   __syncwarp();
   out[T] = load_word(own_lanes(sums) + 3);
 }
 
-__device__ void multiply_from_tensor_memory(Product& product, uint32_t sums, uint32_t a) {
+__device__ void multiply_from_tensor_memory(uint32_t sums, uint32_t from) {
   asm volatile("tcgen05.mma.cta_group::1.kind::i8 [%0], [%1], %2, %3, 0;"
                :
-               : "r"(sums), "r"(a), "l"(describe(product.b)), "r"(int8_product));
+               : "r"(sums), "r"(from), "l"(describe(b)), "r"(int8_product));
 }
 
-__device__ void store_a(uint32_t a) {
-  for (int word = 0; word < depth / 4; ++word) store_word(own_lanes(a) + word, uint8_t(T - 64) * 0x01010101u);
+__device__ void store_a(uint32_t to) {
+  for (int word = 0; word < depth / 4; ++word) store_word(own_lanes(to) + word, uint8_t(T - 64) * 0x01010101u);
 }
 
-WITH_PRODUCT(from_shared_memory) {
-  if (T == 0) multiply(sums, product.a, product.b);
-  finish(product, sums, out);
+PRODUCT(from_shared_memory) {
+  Sums sums;
+  if (T == 0) multiply(sums, a, b);
+  finish(sums, out);
 }
 
-WITH_PRODUCT(a_stored_by_threads) {
+PRODUCT(a_stored_by_threads) {
+  Sums sums;
   store_a(sums + 8);
   wait_for_tensor_stores();
   __syncthreads();
-  if (T == 0) multiply_from_tensor_memory(product, sums, sums + 8);
-  finish(product, sums, out);
+  if (T == 0) multiply_from_tensor_memory(sums, sums + 8);
+  finish(sums, out);
 }
 
-WITH_PRODUCT(a_copied) {
+PRODUCT(a_copied) {
+  Sums sums;
   if (T == 0) {
-    asm volatile("tcgen05.cp.cta_group::1.128x256b [%0], %1;" ::"r"(sums + 8), "l"(describe(product.a)));
-    multiply_from_tensor_memory(product, sums, sums + 8);
+    asm volatile("tcgen05.cp.cta_group::1.128x256b [%0], %1;" ::"r"(sums + 8), "l"(describe(a)));
+    multiply_from_tensor_memory(sums, sums + 8);
   }
-  finish(product, sums, out);
+  finish(sums, out);
 }
 
 __global__ void gather_rows(const __grid_constant__ CUtensorMap map, int* out) {
@@ -135,60 +135,71 @@ CASE(work_stolen) {
   return counts.holds([](int) { return 1; }) && stolen.holds([](int) { return 1; });
 }
 
-WITH_PRODUCT(sums_read_early) {
-  if (T == 0) multiply(sums, product.a, product.b);
+PRODUCT(sums_read_early) {
+  Sums sums;
+  if (T == 0) multiply(sums, a, b);
   __syncthreads();
   out[T] = load_word(own_lanes(sums));  // sums_read_early
 }
 
-WITH_PRODUCT(operand_reused_before_commit) {
-  if (T == 0) multiply(sums, product.a, product.b);
+PRODUCT(operand_reused_before_commit) {
+  Sums sums;
+  if (T == 0) multiply(sums, a, b);
   __syncthreads();
-  product.b[0][0][T % 16] = 0;  // operand_reused_before_commit
-  finish(product, sums, out);
+  b[0][0][T % 16] = 0;  // operand_reused_before_commit
+  finish(sums, out);
 }
 
-WITH_PRODUCT(store_not_waited_for) {
+PRODUCT(store_not_waited_for) {
+  Sums sums;
   store_a(sums + 8);
   __syncthreads();
-  if (T == 0) multiply_from_tensor_memory(product, sums, sums + 8);  // store_not_waited_for
-  finish(product, sums, out);
+  if (T == 0) multiply_from_tensor_memory(sums, sums + 8);  // store_not_waited_for
+  finish(sums, out);
 }
 
-WITH_PRODUCT(load_not_waited_for) {
+PRODUCT(load_not_waited_for) {
+  Sums sums;
   if (T < 32) start_loading(sums);
   __syncthreads();
-  if (T == 0) multiply(sums, product.a, product.b);  // load_not_waited_for
-  finish(product, sums, out);
+  if (T == 0) multiply(sums, a, b);  // load_not_waited_for
+  finish(sums, out);
 }
 
-WITH_PRODUCT(freed_under_a_product) {
-  if (T == 0) multiply(sums, product.a, product.b);  // freed_under_a_product
+PRODUCT(freed_under_a_product) {
+  Sums sums;
+  if (T == 0) multiply(sums, a, b);  // freed_under_a_product
 }
 
-WITH_PRODUCT(never_allocated) {
+PRODUCT(never_allocated) {
+  Sums sums;
   out[T] = load_word(own_lanes(sums ^ columns));  // never_allocated
 }
 
-WITH_PRODUCT(leaked) {
+PRODUCT(leaked) {
+  Sums sums;
   __syncthreads();
   allocate(columns);  // leaked
 }
 
-WITH_PRODUCT(odd_count_of_columns) {
+PRODUCT(odd_count_of_columns) {
+  Sums sums;
   allocate(48);  // odd_count_of_columns
 }
 
-WITH_PRODUCT(more_than_there_is) {
+PRODUCT(more_than_there_is) {
+  Sums sums;
   allocate(512);  // more_than_there_is
 }
 
-WITH_PRODUCT(shape_that_is_none) {
-  if (T == 0) multiply(sums, product.a, product.b, int8_product - (2 << 24));  // shape_that_is_none
+PRODUCT(shape_that_is_none) {
+  Sums sums;
+  if (T == 0) multiply(sums, a, b, int8_product - (2 << 24));  // shape_that_is_none
 }
 
-WITH_PRODUCT(lanes_of_another_warp) {
-  if (T == 0) multiply(sums, product.a, product.b);
-  finish(product, sums, out);
+PRODUCT(lanes_of_another_warp) {
+  Sums sums;
+  if (T == 0) multiply(sums, a, b);
+  finish(sums, out);
   load_word(sums);  // lanes_of_another_warp
 }

@@ -6,14 +6,17 @@ if TYPE_CHECKING:
     from pipeline.engine.graph import disable
     from pipeline.errors import CompileError, PipelineError
     from pipeline.tune.search import search
+    from pipeline.verify.torch_reference import from_autograd, from_torch
 
-__all__ = ["CompileError", "PipelineError", "disable", "search", "shell"]
+__all__ = ["CompileError", "PipelineError", "disable", "from_autograd", "from_torch", "search", "shell"]
 
 # Imported on first use, so that a worker never pays for doit.
 _HOMES = {
     "CompileError": "errors",
     "PipelineError": "errors",
     "disable": "engine.graph",
+    "from_autograd": "verify.torch_reference",
+    "from_torch": "verify.torch_reference",
     "search": "tune.search",
     "shell": "engine.action",
 }

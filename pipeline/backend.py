@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import requires
+from pathlib import Path
 
 from packaging.requirements import Requirement
 
@@ -19,7 +20,13 @@ from pipeline.nvcc.toolchain import find_nvcc
 from pipeline.package import metadata, wheel
 from pipeline.project import layout
 
-__all__ = ["build_sdist", "build_wheel", "get_requires_for_build_wheel"]
+__all__ = [
+    "build_editable",
+    "build_sdist",
+    "build_wheel",
+    "get_requires_for_build_editable",
+    "get_requires_for_build_wheel",
+]
 
 _Settings = Mapping[str, str | list[str]] | None
 
@@ -35,13 +42,11 @@ def get_requires_for_build_wheel(config_settings: _Settings = None) -> list[str]
     return []
 
 
+get_requires_for_build_editable = get_requires_for_build_wheel
+
+
 def build_wheel(wheel_directory: str, config_settings: _Settings = None, metadata_directory: str | None = None) -> str:
-    words = []
-    for name, value in (config_settings or {}).items():
-        words += [f"{name}={item}" for item in ([value] if isinstance(value, str) else value)]
-    status = subprocess.call([sys.executable, "-m", "doit", "wheel", *words])
-    if status:
-        sys.exit(status)  # doit has said why
+    _doit("wheel", config_settings)
     (wheel,) = layout.WHEELS.glob("*.whl")
     os.makedirs(wheel_directory, exist_ok=True)
     if not layout.WHEELS.samefile(wheel_directory):
@@ -49,9 +54,27 @@ def build_wheel(wheel_directory: str, config_settings: _Settings = None, metadat
     return wheel.name
 
 
+def build_editable(
+    wheel_directory: str, config_settings: _Settings = None, metadata_directory: str | None = None
+) -> str:
+    _doit("link", config_settings)
+    with _exit_on_mistake():
+        name, version = library.name_and_version()
+        return wheel.pack_editable(metadata.read(name, version), name, Path(wheel_directory)).name
+
+
 def build_sdist(sdist_directory: str, config_settings: _Settings = None) -> str:
     with _exit_on_mistake():
         return wheel.pack_sdist(metadata.read(*library.name_and_version()), sdist_directory).name
+
+
+def _doit(task: str, settings: _Settings) -> None:
+    words = []
+    for name, value in (settings or {}).items():
+        words += [f"{name}={item}" for item in ([value] if isinstance(value, str) else value)]
+    status = subprocess.call([sys.executable, "-m", "doit", task, *words])
+    if status:
+        sys.exit(status)  # doit has said why
 
 
 def _cuda_extra() -> list[str]:

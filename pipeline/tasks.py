@@ -24,6 +24,7 @@ __all__ = [
     "task__device",
     "task__editor",
     "task__snapshot",
+    "task__tested",
     "task_cache_clear",
     "task_cache_stats",
     "task_check",
@@ -37,6 +38,7 @@ __all__ = [
     "task_link",
     "task_replay",
     "task_report",
+    "task_sizes",
     "task_tune",
     "task_verify",
     "task_watch",
@@ -190,6 +192,28 @@ def task_gpus() -> Task:
         return gpus.describe(_run().library)
 
     return queries.task("gpus", look) | {"task_dep": _for_each_op("verify")}
+
+
+def task_sizes() -> Task:
+    """Show the library's bytes by op, architecture and kernel"""
+
+    def look() -> str:
+        from pipeline.commands import sizes
+
+        return sizes.describe(_run().context, _run().graph, _run().records)
+
+    return queries.task("sizes", look) | {"task_dep": ["link"]}
+
+
+def task__tested() -> Task:
+    """What `pytest --emulate` runs"""
+
+    def write(words: list[str]) -> str:
+        from pipeline.commands import tested
+
+        return tested.write(_run().context, words)
+
+    return queries.task_with_words("_tested", write) | {"task_dep": _generators()}
 
 
 def task__snapshot() -> Task:

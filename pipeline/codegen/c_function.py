@@ -134,6 +134,8 @@ def tensor_spec(tensor: Argument, op: Op) -> str:
     strides = "contiguous"
     if tensor.name in op.strided:
         strides = "any" if tensor.name in op.any_strides else "last_is_one"
+    elif tensor.name in op.strides_like:
+        strides = "any"  # until `require_order_of`
     fields: list[str | int] = [tensor.name, str(shape), len(shape.sizes), shape.flattened, tensor.optional]
     role = "written" if tensor.is_written else "read"
     if tensor.is_result:
@@ -146,7 +148,8 @@ def shape_of(tensor: Argument, op: Op) -> str:
     shape = op.shapes[tensor.name]
     first = f"&{binding(str(shape.sizes[0]), op)}" if shape.flattened else "nullptr"
     values = ", ".join(size_value(size, op) for size in shape.sizes)
-    return f'kp::shape_of("{tensor.name}", {first}, {{{values}}})'
+    made = f'kp::shape_of("{tensor.name}", {first}, {{{values}}})'
+    return f"t_{op.strides_like[tensor.name]}.in_own_order({made})" if tensor.name in op.strides_like else made
 
 
 def checked(tensor: Argument) -> str:

@@ -8,7 +8,7 @@ from pipeline.codegen import cpp, keywords
 from pipeline.codegen.renderer import render
 from pipeline.model import archs, sizes
 from pipeline.model.argument import Kind
-from pipeline.model.op import Choice, Op, Variant, Workload, label
+from pipeline.model.op import ITEMSIZE, Choice, Op, Variant, Workload, label
 from pipeline.model.size_rules import ANY_SIZE, Requirement
 from pipeline.model.winner import DispatchEntry
 
@@ -78,7 +78,7 @@ def source(library: str, op: Op, entries: Sequence[DispatchEntry], is_watched: b
         targets=archs.by_preference({entry.target for entry in entries}),
         rules=rules,
         ruled=[name for name in ruled if name not in op.per_element],
-        bindings=dict.fromkeys([*op.dimensions, *op.axes, *_names_in(op.requires), *ruled]),
+        bindings=dict.fromkeys([*op.dimensions, *op.axes, *_names_in(op.requires), *ruled, *_deciding_alignment(op)]),
         axis_kinds={axis: _axis_kind(op, axis) for axis in op.axes},
         left_to_lists=_left_to_lists(op),
     )
@@ -86,6 +86,10 @@ def source(library: str, op: Op, entries: Sequence[DispatchEntry], is_watched: b
 
 def _names_in(conditions: Iterable[Requirement]) -> list[str]:
     return list(dict.fromkeys(name for condition in conditions for name in sizes.names(condition.test)))
+
+
+def _deciding_alignment(op: Op) -> list[str]:
+    return [name for name in _names_in(op.aligned_when.values()) if name != ITEMSIZE]
 
 
 def _row(op: Op, variant: Variant, why_excluded: str | None, entries: Sequence[DispatchEntry]) -> _VariantRow:

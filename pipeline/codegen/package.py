@@ -122,6 +122,7 @@ def _spec(op: Op, parameter: Argument) -> dict[str, object]:
         "allocated": parameter.is_allocated,
         "only_if": op.only_if.get(name),
         "alignment": op.aligned.get(name),
+        "strides_like": op.strides_like.get(name),
     }
     if parameter.is_tensor:
         shape = op.shapes[name]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from pipeline.commands.table import aligned
 from pipeline.model.library import Library
 from pipeline.project import layout
 from pipeline.verify.served import Served
@@ -34,7 +35,4 @@ def rows(library: Library) -> Iterator[Row]:
 
 def describe(library: Library) -> str:
     found = [Row("op", "GPUs", "code", "verified on the emulator", "winners of"), *rows(library)]
-    if len(found) == 1:
-        return "the library has no ops"
-    widths = [max(map(len, column)) for column in zip(*found, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in found)
+    return aligned(found) if found[1:] else "the library has no ops"

@@ -142,6 +142,7 @@ class Candidates:
     def _device_linked(self, own: Built, targets: Sequence[Target]) -> list[Built]:
         """Candidates' kernels share names, so each is device-linked alone, with its own copy of what it calls."""
         args = self._recipe.device_link_args(targets, self.op.nvcc_flags)
+        args += self.builder.compression(self._recipe.flags(self.op.nvcc_flags))
         parts = [own]
         try:
             linked = host.device_link(self._compiler, args, [own.data])

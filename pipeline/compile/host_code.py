@@ -98,5 +98,5 @@ def editor_command(builder: Builder, source: str | Path, own: Sequence[str], tar
     words += cmdline.for_preprocessor(args)
     standards = cmdline.values(args, "-std", "--std") or ["c++17"]
     words.append(f"-std={standards[-1]}")
-    words += [f"-isystem{folder}" for folder in toolchain.include_dirs]
+    words += [*(f"-isystem{folder}" for folder in toolchain.include_dirs), f"-idirafter{layout.STAND_INS}"]
     return {"directory": os.getcwd(), "file": os.path.abspath(source), "arguments": [*words, "-c", str(source)]}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.model.archs import Target
+from pipeline.model.archs import Backend, Target
 from pipeline.model.gpus import Model
 from pipeline.model.op import Candidate, Op
 from pipeline.model.winner import DispatchEntry
@@ -15,6 +15,9 @@ from pipeline.nvcc.compiler import Built, Compiler
 from pipeline.project import layout
 from pipeline.store.inputs import Watch
 from pipeline.system import files
+
+# Starts the names of objects which `dispatch` has built in place of all those of `compile`.
+IN_PLACE_OF_DEFAULTS = "defaults-"
 
 _OBJECT = ".o"
 _DEVICE_CODE = ".code"
@@ -31,6 +34,13 @@ def with_device_code(objects: Mapping[str, Built]) -> dict[str, Built]:
 
 def objects_in(*folders: Path) -> list[str]:
     return [path for folder in folders for path in files.below(folder) if path.endswith(_OBJECT)]
+
+
+def linked_objects(op: Op, backend: Backend) -> list[str]:
+    """Those that go into the library."""
+    dispatched = objects_in(layout.dispatch(op.name) / backend)
+    has_defaults = any(Path(path).name.startswith(IN_PLACE_OF_DEFAULTS) for path in dispatched)
+    return dispatched if has_defaults else [*objects_in(layout.objects(op.name)), *dispatched]
 
 
 def read(path: str) -> Built:

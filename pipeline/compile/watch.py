@@ -41,12 +41,12 @@ def with_wrappers(builder: Builder, library: Library, objects: Sequence[bytes]) 
     return [*redirected, host_code.wrappers_object(builder, functions).data]
 
 
-def unwatched(builder: Builder, winners: Sequence[Built]) -> list[str]:
+def unwatched(builder: Builder, winners: Sequence[Built], look: link.Build = link.already_built) -> list[str]:
     """The functions through which `winners` might enqueue work unseen. Any that we don't know is one."""
     if not winners:
         return []
     objects = [winner.data for winner in winners]
-    objects += [source.data for source in link.called_objects(builder, objects, link.already_built)]
+    objects += [source.data for source in link.called_objects(builder, objects, look, look)]
     try:
         imports = link.imports(builder, [_redirected(builder.compiler, data) for data in objects])
     except CompileError:

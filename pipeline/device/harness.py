@@ -165,12 +165,12 @@ class Harness:
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self.c = library
-        self.c.kp_error_text.restype = ctypes.c_char_p
 
     def require(self, error: int) -> None:
         if error == Code.MEMORY_ALLOCATION:
             raise MemoryError("the device is out of memory")
         if error:
+            self.c.kp_error_text.restype = ctypes.c_char_p
             raise PipelineError(f"CUDA error {error}: {self.c.kp_error_text(error).decode(errors='replace')}")
 
     def total_memory(self) -> int:
@@ -311,6 +311,19 @@ class EmulatorHarness(Harness):
 
     def forget_unwritten_reads(self) -> None:
         self.c.kp_emulator_forget_unwritten_reads()
+
+    def limit(self, steps: int) -> None:
+        """Of each call, until the next `configure`."""
+        self.c.kp_emulator_limit(c_int64(steps))
+
+    def fault(self) -> Exception | None:
+        """What has ended a package's last call."""
+        cause = ctypes.c_char_p()
+        code = self.c.kp_emulator_fault(byref(cause))
+        return self.explain(code, (cause.value or b"").decode(errors="replace")) if code else None
+
+    def ever_launched(self) -> set[str]:
+        return set(_listed(self.c.kp_emulator_ever_launched))
 
     def explain(self, code: int, message: str) -> Exception:
         cause = re.sub(f"(?:{_HOST_PLACE})+", lambda places: _host_line(places[0]), message)

@@ -1,13 +1,12 @@
 """Linking objects into libraries: with CUDA's runtime for a GPU, or with the emulator's in its place."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.compile import host_code, link, watch
 from pipeline.compile.builder import Builder
-from pipeline.compile.objects import objects_in
+from pipeline.compile.objects import linked_objects
 from pipeline.emulator import build
 from pipeline.emulator.build import RUNTIME_OBJECTS
 from pipeline.errors import CompileError
@@ -17,10 +16,9 @@ from pipeline.nvcc import cmdline, host
 from pipeline.nvcc.compiler import Built
 from pipeline.project import layout
 from pipeline.store.inputs import merged
-from pipeline.system import elf, files
+from pipeline.system import elf, files, jobs
 
 _HARNESS = layout.harness(Backend.EMULATED)
-_UNDEFINED = r"undefined reference to \W([\w.$]+)\W"
 
 
 def real_loadable(builder: Builder, candidates: Built, target: Target) -> Built:
@@ -36,7 +34,7 @@ def real_loadable(builder: Builder, candidates: Built, target: Target) -> Built:
 def _real_package(builder: Builder, library: Library) -> Built:
     paths = list(builder.recipe.plain_objects())
     for op in library.ops:
-        paths += objects_in(layout.objects(op.name), layout.dispatch(op.name) / Backend.REAL)
+        paths += linked_objects(op, Backend.REAL)
     objects = watch.with_wrappers(builder, library, [Path(path).read_bytes() for path in paths])
     parts = host_code.library_objects(builder, library, Backend.REAL)
     parts += device_link(builder, [Path(path).read_bytes() for path in builder.recipe.relocatable_objects()])
@@ -66,7 +64,8 @@ def device_link(builder: Builder, objects: Sequence[bytes]) -> list[Built]:
         return []
     targets = [target for source in sources.values() for target in source.targets]
     own_flags = [flag for source in sources.values() for flag in source.nvcc_flags]
-    return [host.device_link(builder.compiler, recipe.device_link_args(targets, own_flags), objects)]
+    args = [*recipe.device_link_args(targets, own_flags), *builder.compression(recipe.flags(own_flags))]
+    return [host.device_link(builder.compiler, args, objects)]
 
 
 def emulated_loadable(builder: Builder, candidates: Built, target: Target, harness: Path = _HARNESS) -> Built:
@@ -82,27 +81,45 @@ def emulated_loadable(builder: Builder, candidates: Built, target: Target, harne
 
 
 def _emulated_package(builder: Builder, library: Library) -> Built:
-    folders = []
-    for op in library.ops:
-        if op.emulated_targets:
-            folders += [layout.objects(op.name), layout.dispatch(op.name) / Backend.EMULATED]
-    ops = [Path(path).read_bytes() for path in objects_in(*folders)]
-    parts = _called_sources(builder, ops, min(library.targets))
-    parts += host_code.library_objects(builder, library, Backend.EMULATED)
+    paths = [path for op in library.ops if op.emulated_targets for path in linked_objects(op, Backend.EMULATED)]
+    ops = [Path(path).read_bytes() for path in paths]
     runtime = [(layout.EMULATOR / name).read_bytes() for name in RUNTIME_OBJECTS]
+    return _with_runtime(builder, library, runtime, ops, _called_sources(builder, ops, min(library.targets)))
+
+
+def watchable_package(builder: Builder, library: Library, ops: Sequence[bytes], target: Target) -> Built:
+    """With the emulator's controls exported. It needs nothing that other tasks have built."""
+    sources = builder.recipe.plain_objects()
+    built = dict(zip(sources, jobs.parallel(builder.compile_source, sources.values()), strict=True))
+    runtime = list(build.support(builder.compiler, builder.recipe.host_compiler_args()).objects.values())
+    called = _called_sources(builder, ops, target, built.__getitem__)
+    return _with_runtime(builder, library, runtime, ops, called, also_exported="kp_emulator_*;")
+
+
+def _with_runtime(
+    builder: Builder,
+    library: Library,
+    runtime: Sequence[bytes],
+    ops: Sequence[bytes],
+    called: Sequence[Built],
+    also_exported: str = "",
+) -> Built:
+    parts = [*called, *host_code.library_objects(builder, library, Backend.EMULATED)]
     # If it exported its CUDA runtime, that and a real one in the same process would capture each other's calls.
-    exports = layout.LINK_WORKSPACE / "exports.map"
-    files.write(exports, f"{{ global: {library.name}_*; local: *; }};\n")
+    exports = layout.LINK_WORKSPACE / ("watchable.map" if also_exported else "exports.map")
+    files.write(exports, f"{{ global: {library.name}_*; {also_exported} local: *; }};\n")
     # The runtime goes first, so that it is ready before any constructor of the library's calls it.
     objects = [*runtime, *watch.with_wrappers(builder, library, [*ops, *(part.data for part in parts)])]
     linked = _link(builder, objects, [f"-Wl,--version-script={exports}"])
     return Built(linked.data, linked.printed, merged(part.inputs for part in [*parts, linked]))
 
 
-def _called_sources(builder: Builder, objects: Sequence[bytes], target: Target) -> list[Built]:
+def _called_sources(
+    builder: Builder, objects: Sequence[bytes], target: Target, look: link.Build = link.already_built
+) -> list[Built]:
     """The plain objects that `objects` need, and what it takes to run their kernels."""
     sources = builder.recipe.plain_objects()
-    called = link.called_objects(builder, objects, lambda path: builder.compile_source(sources[path]))
+    called = link.called_objects(builder, objects, lambda path: builder.compile_source(sources[path]), look)
     if not any(built.device_code for built in called):
         return called
     relocatable = [builder.compile_source(source) for source in builder.recipe.relocatable_objects().values()]
@@ -121,7 +138,7 @@ def _link(
     try:
         return host.link(builder.compiler, cmd, objects, after)
     except CompileError as error:
-        missing = sorted(set(re.findall(_UNDEFINED, error.output)))
+        missing = link.missing(error)
         if not missing:
             raise
     # If the real link lacks a function too, the candidate is at fault.

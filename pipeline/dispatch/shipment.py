@@ -18,9 +18,11 @@ WINNER_SUFFIX = "_tuned"
 
 
 class Shipment:
-    def __init__(self, candidates: Candidates) -> None:
+    def __init__(self, candidates: Candidates, notes_stale: bool = True) -> None:
+        """To tell which winners are stale takes the objects of the plain sources."""
         self.entries: list[DispatchEntry] = []
         self.notes: list[str] = []  # of what is not shipped, or may no longer be the fastest
+        self._notes_stale = notes_stale
         self._op = op = candidates.op
         self._defaults = candidates.defaults
         self._fingerprints = Fingerprints(candidates)
@@ -35,9 +37,16 @@ class Shipment:
 
     def unbuilt(self) -> Wanted:
         """The winners that `compile` has not built, each with just the targets that it won."""
+        return self._with_own_code(WINNER_SUFFIX)
+
+    def defaults(self) -> Wanted:
+        """Those that have code of their own in the library."""
+        return self._with_own_code(suffix="")
+
+    def _with_own_code(self, suffix: str) -> Wanted:
         wanted: defaultdict[Candidate, set[Target]] = defaultdict(set)
         for entry in self.entries:
-            if not self._is_default(entry.candidate, entry.target):
+            if entry.symbol == kernel.entry(self._op, entry.candidate) + suffix:
                 wanted[entry.candidate].add(entry.target)
         return {candidate: tuple(sorted(targets)) for candidate, targets in wanted.items()}
 
@@ -47,8 +56,8 @@ class Shipment:
             self.notes.append(f"unused: {file.path}, since {self._op.name} is not built for sm_{file.sm}")
             return
         for tuned in file.matching(self._op.variants):
-            now = self._fingerprints.provenance(tuned.variant, file.sm, tuned.winners)
-            if changed := tuned.provenance.changes(now):
+            now = self._notes_stale and self._fingerprints.provenance(tuned.variant, file.sm, tuned.winners)
+            if now and (changed := tuned.provenance.changes(now)):
                 causes = " and ".join(changed)
                 self.notes.append(f"stale: {file.path} is shipped, but {causes} changed since it was measured")
             self._add_winners(file, tuned, target)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pipeline.model import shapes, sizes
 from pipeline.model.archs import Target
 from pipeline.model.argument import Argument, Kind, Value
+from pipeline.model.dtypes import DTYPES
 from pipeline.model.schema import Schema
 from pipeline.model.shapes import ANY, Family, Shape, Solution, declared_name
 from pipeline.model.size_rules import ANY_SIZE, Requirement, SizeRule
@@ -21,6 +22,7 @@ Variant = dict[str, Choice]  # a value for each axis
 Params = dict[str, Choice]  # a value for each param
 
 ID_LENGTH = 12  # of a candidate's id, in hexadecimal digits
+ITEMSIZE = "itemsize"  # in a condition on a tensor's alignment, the bytes of its elements
 LARGE = 2**31  # elements, from which an int can't index a tensor
 USUAL_SIZE = 3  # of a "_", in a workload that doesn't say
 
@@ -145,6 +147,8 @@ class Op(Struct, frozen=True):
     waive: dict[str, str] = {}  # reasons, by the name of a hazard or a gap
     tolerances: dict[str, Tolerance] = {}  # by tensor or dtype. They win over `rtol` and `atol`
     aligned: dict[str, int] = {}  # by tensor, the bytes that divide its address and all its strides but the last
+    aligned_when: dict[str, Requirement] = {}  # for those of `aligned` that need it only at some sizes
+    strides_like: dict[str, str] = {}  # for a result, the argument whose order of dimensions it has in memory
     any_strides: tuple[str, ...] = ()  # those of `strided` whose last stride is free too
     buckets: tuple[str, ...] = ()  # the axes whose values are upper bounds
     requires: tuple[Requirement, ...] = ()
@@ -221,8 +225,13 @@ class Op(Struct, frozen=True):
     def is_strided(self, tensor: str) -> bool:
         return declared_name(tensor) in self.strided
 
-    def alignment(self, tensor: str) -> int:
-        return self.aligned.get(declared_name(tensor), 1)
+    def alignment(self, tensor: str, workload: Workload, variant: Variant) -> int:
+        name = declared_name(tensor)
+        if condition := self.aligned_when.get(name):
+            itemsize = DTYPES[self.dtype(tensor, variant)].bytes
+            if condition.is_broken({ITEMSIZE: itemsize} | self.values(workload)):
+                return 1
+        return self.aligned.get(name, 1)
 
     def dtype(self, tensor: str, variant: Variant) -> str:
         """A result that is a number counts as a tensor with no dimensions."""

@@ -1,16 +1,30 @@
 """Reading op.toml."""
 
 import math
+import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pipeline.errors import PipelineError, located, require_known, suggestion
-from pipeline.model import archs, dtypes, findings, schema, shape_table, toml, tune_table, variant_table, workloads
+from pipeline.model import (
+    archs,
+    dtypes,
+    findings,
+    schema,
+    shape_table,
+    shared_keys,
+    toml,
+    tune_table,
+    variant_table,
+    workloads,
+)
 from pipeline.model.archs import Target
-from pipeline.model.op import Alias, DisabledOp, Op, Tolerance
+from pipeline.model.op import ITEMSIZE, Alias, DisabledOp, Op, Tolerance
 from pipeline.model.schema import Schema
 from pipeline.model.shape_table import Sizing
+from pipeline.model.size_rules import Requirement, parse_requirement
 from pipeline.model.toml import Table
 from pipeline.model.tune_table import TuneTable
 from pipeline.model.variant_table import Buckets, Exclusion, Reason
@@ -70,8 +84,14 @@ def _tolerance(table: Mapping[str, object]) -> Tolerance:
     return Tolerance(**bounds)
 
 
+class AlignedTable(Table, frozen=True):
+    bytes: int
+    when: str
+
+
 class OpTable(Table, frozen=True):
     schema: str
+    extends: str = ""
     source: str = ""
     shapes: dict[str, list[str | int]] = {}
     dtypes: dict[str, str] = {}
@@ -85,7 +105,8 @@ class OpTable(Table, frozen=True):
     nvcc_flags: tuple[str, ...] = ()
     checks: tuple[dict[str, Any], ...] = ()
     tolerance: dict[str, Any] = {}
-    aligned: dict[str, int] = {}
+    aligned: dict[str, int | AlignedTable] = {}
+    strides_like: dict[str, str] = {}
     may_alias: tuple[tuple[str, ...], ...] = ()
     large: bool = False
     disabled: Reason | None = None
@@ -95,11 +116,19 @@ class OpTable(Table, frozen=True):
     tune: TuneTable = TuneTable()
 
 
+_INNER: dict[str, type[Table]] = {"exclude": Exclusion, "tune": TuneTable, "variants": Buckets, "aligned": AlignedTable}
+
+
 def read_op(path: Path, library_targets: tuple[Target, ...]) -> Op | DisabledOp:
     with located(path):
-        table = toml.read(path, OpTable, {"exclude": Exclusion, "tune": TuneTable, "variants": Buckets})
+        own = toml.document(path)
+        table = toml.convert(own, OpTable, _INNER)
         with located("schema"):
             parsed = schema.parse(table.schema)
+        if table.extends:
+            shared = _shared(Path(os.path.normpath(path.parent / table.extends)))
+            tensors = [tensor.name for tensor in parsed.tensors]
+            table = toml.convert(shared_keys.merged(shared, own, tensors), OpTable, _INNER)
         if table.disabled:
             return DisabledOp(parsed, path.parent, table.disabled)
         targets = library_targets
@@ -116,6 +145,15 @@ def read_op(path: Path, library_targets: tuple[Target, ...]) -> Op | DisabledOp:
 
         space.validate_defaults(op)
     return op
+
+
+def _shared(path: Path) -> dict[str, object]:
+    with located(f"extends: {path}"):
+        shared = toml.document(path)
+        for key in shared.keys() & shared_keys.OWN:
+            raise PipelineError(f"'{key}' belongs in each op's own op.toml")
+        toml.convert({"schema": ""} | shared, OpTable, _INNER)
+    return shared
 
 
 def no_targets(wanted: object, library_targets: tuple[Target, ...]) -> str:
@@ -160,6 +198,8 @@ def build(table: OpTable, parsed: Schema, folder: Path, targets: tuple[Target, .
         atol=tolerance.atol,
         tolerances=_tolerances_by_name(table.tolerance, written),
         aligned=_aligned(table),
+        aligned_when=_aligned_when(table, sizing),
+        strides_like=_strides_like(table, parsed, sizing),
         may_alias=_aliases(table.may_alias, parsed),
         large=table.large,
         waive=findings.waivers(table.waive),
@@ -195,10 +235,43 @@ def _check_tensor_names(table: OpTable, parsed: Schema) -> None:
 
 
 def _aligned(table: OpTable) -> dict[str, int]:
-    for tensor, alignment in table.aligned.items():
+    found = {tensor: given if isinstance(given, int) else given.bytes for tensor, given in table.aligned.items()}
+    for tensor, alignment in found.items():
         if not 0 < alignment <= MAX_ALIGNMENT or alignment.bit_count() != 1:
             raise PipelineError(f"aligned.{tensor}: {alignment} is not a power of two from 1 to {MAX_ALIGNMENT} bytes")
-    return table.aligned
+    return found
+
+
+def _aligned_when(table: OpTable, sizing: Sizing) -> dict[str, Requirement]:
+    found = {}
+    for tensor, given in table.aligned.items():
+        if isinstance(given, int):
+            continue
+        with located(f"aligned.{tensor}.when"):
+            found[tensor] = parse_requirement(given.when)
+            if ITEMSIZE in sizing.testable:
+                raise PipelineError(f"'{ITEMSIZE}' is the bytes of an element here, so rename the op's own")
+            names = sizing.requirement(re.sub(rf"\b{ITEMSIZE}\b", "1", given.when)).names
+            if sizing.per_element.intersection(names):
+                raise PipelineError("it can't name a dimension that differs among the tensors of a list")
+    return found
+
+
+def _strides_like(table: OpTable, parsed: Schema, sizing: Sizing) -> dict[str, str]:
+    with located("strides_like"):
+        single = [tensor for tensor in parsed.tensors if not tensor.is_list]
+        require_known("result", table.strides_like, [one.name for one in single if one.is_result])
+        require_known("argument", table.strides_like.values(), [one.name for one in single if not one.is_allocated])
+        for result, argument in table.strides_like.items():
+            own, other = sizing.shapes[result], sizing.shapes[argument]
+            leading = [shape.sizes[:1] if shape.flattened else () for shape in (own, other)]
+            if len(own.sizes) != len(other.sizes) or leading[0] != leading[1]:
+                raise PipelineError(f"{result} and {argument} must have as many dimensions")
+            if argument not in (*table.strided, *table.any_strides):
+                raise PipelineError(f"{argument} is always contiguous; add it to `any_strides`")
+            if result in table.strided and argument in table.any_strides:
+                raise PipelineError(f"the last stride of {result} need not be 1, so take it out of `strided`")
+    return table.strides_like
 
 
 def _not_emulated(given: str | dict[str, str | dict[str, str]], targets: tuple[Target, ...]) -> dict[str, str]:

@@ -53,8 +53,11 @@ class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def read(path: Path, kind: type[T], inner: dict[str, type[Table]]) -> T:
+    return convert(document(path), kind, inner)
+
+
+def convert(parsed: dict[str, object], kind: type[T], inner: dict[str, type[Table]]) -> T:
     """`inner` gives the kind of each nested table, so that an unknown key gets the right suggestion."""
-    parsed = document(path)
     for key, value in parsed.items():
         _require_64_bits(value, key)
     try:

@@ -115,10 +115,11 @@ def require_accepted(op: Op, workload: Workload, variant: Variant) -> None:
                 f"with {workload}, {tensor} has 2^31 elements or more, so the library would refuse this call."
                 " If the kernel indexes in 64 bits, set large = true"
             )
-        if _is_misaligned(op, tensor, shape, variant):
+        if _is_misaligned(op, tensor, workload, variant):
             raise PipelineError(
                 f"the rows of a contiguous {op.dtype(tensor, variant)} {tensor} of shape {list(shape)}"
-                f" are not aligned to {op.alignment(tensor)} bytes, so the library would refuse this call"
+                f" are not aligned to {op.alignment(tensor, workload, variant)} bytes,"
+                " so the library would refuse this call"
             )
 
 
@@ -135,15 +136,16 @@ def unfitting(op: Op) -> list[Finding]:
     ]
 
 
-def _is_misaligned(op: Op, tensor: str, shape: tuple[int, ...], variant: Variant) -> bool:
+def _is_misaligned(op: Op, tensor: str, workload: Workload, variant: Variant) -> bool:
     """Whether its strides would break `aligned`. An argument that is strided can be padded instead."""
     can_be_padded = op.is_strided(tensor) and not op.parameter(tensor).is_result
-    if can_be_padded or not shape or 0 in shape:
+    shape = op.shape(tensor, workload)
+    if can_be_padded or tensor in op.strides_like or not shape or 0 in shape:
         return False
     *leading, width = shape
     row_bytes = width * dtypes.DTYPES[op.dtype(tensor, variant)].bytes
     # The stride of a dimension with one element means nothing.
-    return math.prod(leading) > 1 and row_bytes % op.alignment(tensor) != 0
+    return math.prod(leading) > 1 and row_bytes % op.alignment(tensor, workload, variant) != 0
 
 
 def _validate_each(key: str, workloads: tuple[Workload, ...], op: Op, variant: Variant) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sysconfig
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ _NVIDIAS = re.compile(
     "|nccl|npp|nvfatbin|nvJitLink|nvjpeg|nvrtc|nvshmem|nvToolsExt)"
 )
 _NVIDIAS_FOLDERS = "nvidia/*/lib"
+_OWN_FOLDERS = {"cutensor": "cutensor/lib"}
 _SYSTEM_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
 _SITE_FOLDERS = ("site-packages", "dist-packages")
 _SUFFIX_DIGITS = 8
@@ -39,11 +41,14 @@ def needs(library: bytes, linked_files: Iterable[str]) -> Needs:
     while todo:
         data, folders = todo.pop()
         for name in elf.needed(data):
-            if name in found.bundled or "/" in name or _COMPILERS.match(name) or is_drivers(name):
+            if name in found.bundled or _COMPILERS.match(name) or is_drivers(name):
                 continue
             path = _located(name, folders)
-            if _NVIDIAS.match(name):
-                found.installed[name] = _NVIDIAS_FOLDERS
+            if nvidias := _NVIDIAS.match(name):
+                found.installed[name] = _OWN_FOLDERS.get(nvidias[1], _NVIDIAS_FOLDERS)
+            elif "/" in name:  # it has no name of its own, and was linked by its path
+                found.bundled[name] = Path(name)
+                todo.append((Path(name).read_bytes(), [*_run_path(Path(name)), Path(name).parent, *folders]))
             elif path and (folder := _below_site(path)):
                 found.installed[name] = folder
             elif path and not is_systems(path):
@@ -55,7 +60,8 @@ def needs(library: bytes, linked_files: Iterable[str]) -> Needs:
 def bundle(library: Path, bundled: Mapping[str, Path]) -> None:
     """Copies libraries beside `library`. A process has one of each name, so they get names from their contents."""
     suffix = files.key([files.digest(path) for path in bundled.values()])[:_SUFFIX_DIGITS]
-    renamed = {name: f"{name.partition('.so')[0]}-{suffix}.so{name.partition('.so')[2]}" for name in bundled}
+    parts = {name: os.path.basename(name).partition(".so") for name in bundled}
+    renamed = {name: f"{stem}-{suffix}.so{version}" for name, (stem, _, version) in parts.items()}
     for name, path in bundled.items():
         copy = library.with_name(renamed[name])
         files.write(copy, elf.without_unique_symbols(path.read_bytes()))
@@ -64,6 +70,22 @@ def bundle(library: Path, bundled: Mapping[str, Path]) -> None:
     for path in [library, *map(library.with_name, renamed.values())]:
         for name in sorted(renamed.keys() & set(elf.needed(path.read_bytes()))):
             _patch(path, "--replace-needed", name, renamed[name])
+
+
+def for_other_machines(library: Path, copy: Path) -> Path:
+    """Itself, or a `copy` that names no folder of this machine and asks for no executable stack."""
+    data = library.read_bytes()
+    folders = list(filter(None, elf.run_path(data).split(":")))
+    relative = [folder for folder in folders if folder.startswith(("$ORIGIN", "${ORIGIN}"))]
+    changed = elf.without_executable_stack(data)
+    if changed is data and relative == folders:
+        return library
+    files.write(copy, changed)
+    shutil.copymode(library, copy)
+    if relative != folders:
+        # Unlike --remove-rpath, this overwrites the old text.
+        _patch(copy, "--force-rpath", "--set-rpath", ":".join(relative) or "$ORIGIN")
+    return copy
 
 
 def _patch(library: Path, *options: str) -> None:

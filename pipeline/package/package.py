@@ -1,6 +1,6 @@
 """Putting a package together: the linked library, its generated files, and what the user ships with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import call
 from pathlib import Path
@@ -13,6 +13,7 @@ from pipeline.device.linker import LINKERS
 from pipeline.errors import PipelineError
 from pipeline.model.archs import Backend
 from pipeline.model.library import Library
+from pipeline.nvcc.compiler import Built
 from pipeline.package import libraries, own_python
 from pipeline.project import layout
 from pipeline.runtime import _bridge
@@ -25,15 +26,21 @@ _EXECUTABLE = 0o755
 class Written(NamedTuple):
     inputs: Inputs
     notes: list[str]
+    installed: Mapping[str, str] = {}  # as in `libraries.Needs`
 
 
 def write_all(builder: Builder, library: Library, backends: Sequence[Backend], staging: Path) -> Written:
-    written = [_write(builder, library, backend, staging) for backend in backends]
+    written = []
+    for backend in backends:
+        link = partial(LINKERS[backend].package_library, builder, library)
+        written.append(write(builder, library, backend, link, staging / layout.package(library.name, backend)))
+        if backend == Backend.REAL:
+            files.write(staging / layout.NEEDS, files.pack(written[-1].installed))
     return Written(merged(one.inputs for one in written), [note for one in written for note in one.notes])
 
 
-def _write(builder: Builder, library: Library, backend: Backend, staging: Path) -> Written:
-    makers = {f"lib{library.name}.so": partial(LINKERS[backend].package_library, builder, library)}
+def write(builder: Builder, library: Library, backend: Backend, link: Callable[[], Built], folder: Path) -> Written:
+    makers = {f"lib{library.name}.so": link}
     if library.ops:
         makers[_bridge.FILE] = partial(host_code.python_bridge, builder)
     linked, *_ = built = jobs.parallel(call, makers.values())
@@ -43,13 +50,10 @@ def _write(builder: Builder, library: Library, backend: Backend, staging: Path) 
 
     watch = Watch()
     needs = libraries.needs(linked.data, existing(linked.inputs))
-    if backend == Backend.REAL:
-        files.write(staging / layout.NEEDS, files.pack(needs.installed))
     own = own_python.sources(library)
     generated = package.package_files(library, backend, needs.installed, own_python.has_init(own))
     _require_room(own, [*generated, *binaries])
 
-    folder = staging / layout.package(library.name, backend)
     files.write_all(folder, generated)
     for name, data in binaries.items():
         files.write(folder / name, data)
@@ -58,7 +62,7 @@ def _write(builder: Builder, library: Library, backend: Backend, staging: Path) 
         files.write(folder / name, own_python.read(path))
     libraries.bundle(folder / f"lib{library.name}.so", needs.bundled)
     notes = [f"bundled: {path} is copied into the package" for path in needs.bundled.values()]
-    return Written(merged([*inputs, watch.inputs([*own.values(), *needs.bundled.values()])]), notes)
+    return Written(merged([*inputs, watch.inputs([*own.values(), *needs.bundled.values()])]), notes, needs.installed)
 
 
 def _require_room(copied: Mapping[str, str], ours: Sequence[str]) -> None:

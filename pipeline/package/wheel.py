@@ -5,19 +5,27 @@ import platform
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from auditwheel.wheel_abi import analyze_wheel_abi
+from hatchling.builders.plugin.interface import IncludedFile
 from hatchling.builders.sdist import SdistBuilder, SdistBuilderConfig
 from hatchling.builders.wheel import WheelBuilder
 
-from pipeline.package import libraries, metadata
+from pipeline.model.library import Library
+from pipeline.package import libraries, metadata, sizes
 from pipeline.package.metadata import Pyproject
 from pipeline.project import layout
-from pipeline.system import elf
+from pipeline.system import elf, files
+
+_PYPIS_LIMIT = 100 << 20
+_MOST_NAMED = 3
 
 
 class Wheel(NamedTuple):
@@ -38,6 +46,41 @@ def pack_wheel(pyproject: Pyproject, contents: Mapping[str, str], installed: Map
     warnings = [_unshipped(name) for name in sorted(unshipped)]
     warnings += _undeclared(installed, metadata.summary(pyproject).dependencies)
     return Wheel(_build(pyproject, contents, verdict.overall_policy.name, folder), warnings)
+
+
+def portable(contents: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """`contents`, where a library that would not work elsewhere is replaced by a mended copy in `folder`."""
+    shared = {inside: Path(path) for inside, path in contents.items() if _is_shared_library(path)}
+    return {**contents} | {
+        inside: str(libraries.for_other_machines(path, folder / inside)) for inside, path in shared.items()
+    }
+
+
+def size_warnings(wheel: Path, library: Library) -> list[str]:
+    if wheel.stat().st_size <= _PYPIS_LIMIT:
+        return []
+    with zipfile.ZipFile(wheel) as archive:
+        packed = Counter({entry.filename: entry.compress_size for entry in archive.infolist()})
+    owners = sizes.by_owner(library)
+    parts = {
+        "files": packed,
+        "ops and sources": Counter({owner: own.total() for owner, own in owners.items()}),
+        "architectures": sum(owners.values(), Counter[str]()),
+    }
+    lines = [
+        f"warning: the wheel has {sizes.spelled(wheel.stat().st_size)}, and PyPI takes 100 MB unless you ask for more"
+    ]
+    for kind, own in parts.items():
+        largest = ", ".join(f"{name} ({sizes.spelled(size)})" for name, size in own.most_common(_MOST_NAMED))
+        lines.append(f"  The largest {kind}: {largest}")
+    return ["\n".join([*lines, "  `doit sizes` shows more"])]
+
+
+def pack_editable(pyproject: Pyproject, name: str, folder: Path) -> Path:
+    """It only puts build/lib on Python's path."""
+    with tempfile.TemporaryDirectory() as scratch:
+        files.write(pointer := Path(scratch, f"{name}.pth"), f"{layout.package(name).parent.resolve()}\n")
+        return _build(pyproject, {pointer.name: str(pointer)}, f"linux_{platform.machine()}", folder)
 
 
 def excluded(pyproject: Pyproject, sources: Mapping[str, str]) -> set[str]:
@@ -71,8 +114,13 @@ def _build(pyproject: Pyproject, contents: Mapping[str, str], platform_tag: str,
 
 
 def _needed_by(contents: Mapping[str, str]) -> list[str]:
-    shared = [Path(path) for path in contents.values() if ".so" in Path(path).suffixes]
-    return [name for path in shared for name in elf.needed(path.read_bytes())]
+    return [
+        name for path in filter(_is_shared_library, contents.values()) for name in elf.needed(Path(path).read_bytes())
+    ]
+
+
+def _is_shared_library(path: str) -> bool:
+    return ".so" in Path(path).suffixes
 
 
 def _unshipped(name: str) -> str:
@@ -114,6 +162,22 @@ class _SdistBuilder(SdistBuilder):
     @classmethod
     def get_config_class(cls) -> type[SdistBuilderConfig]:
         return _SdistConfig
+
+    def recurse_project_files(self) -> Iterator[IncludedFile]:
+        """hatchling's own visits a folder by only one of its paths, and keeps links to files, which may then dangle."""
+        config = self.config
+        for root, folders, names in os.walk(self.root, followlinks=True):
+            inside = "" if root == self.root else os.path.relpath(root, self.root)
+            above = {path.resolve() for path in (Path(root), *Path(root).parents)}
+            wanted = (name for name in folders if not config.directory_is_excluded(name, inside))
+            folders[:] = sorted(name for name in wanted if Path(root, name).resolve() not in above)
+            for path in (os.path.join(inside, name) for name in sorted(names)):
+                place = config.get_distribution_path(path)
+                is_wanted = config.include_path(
+                    path, is_package="__init__.py" in names
+                ) and not config.path_is_reserved(place)
+                if is_wanted and Path(self.root, path).is_file():
+                    yield IncludedFile(str(Path(self.root, path).resolve()), path, place)
 
 
 def _ignored_by_git() -> list[str]:

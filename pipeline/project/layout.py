@@ -20,6 +20,8 @@ WHEELS = BUILD / "dist"
 REPLAYS = BUILD / "replay"
 COUNTING_HARNESS = BUILD / "counting" / HARNESS_NAME  # the emulator's, whatever the device
 SNAPSHOT = BUILD / "snapshot"
+TESTED = BUILD / "tested"  # a package for each GPU that `pytest --emulate` has been
+STAND_INS = BUILD / "include"  # for PyTorch's headers
 EDITOR_COMMANDS = BUILD / "compile_commands.json"
 EDITOR_HEADERS = BUILD / "clangd"
 
@@ -29,7 +31,18 @@ COMPARISON = BUILD / "compare.md"
 MERMAID_GRAPH = BUILD / "graph.mmd"
 DOT_GRAPH = BUILD / "graph.dot"
 # No step makes these, so `doit clean` has to be told of them.
-UNOWNED = (TRACE, REPORT, COMPARISON, MERMAID_GRAPH, DOT_GRAPH, REPLAYS, COUNTING_HARNESS.parent, SNAPSHOT)
+UNOWNED = (
+    TRACE,
+    REPORT,
+    COMPARISON,
+    MERMAID_GRAPH,
+    DOT_GRAPH,
+    REPLAYS,
+    COUNTING_HARNESS.parent,
+    SNAPSHOT,
+    TESTED,
+    STAND_INS,
+)
 
 _PACKAGES = {Backend.REAL: BUILD / "lib", Backend.EMULATED: BUILD / "emulated"}
 

@@ -20,6 +20,10 @@ _DLPACK_DEFAULT_STREAM = 1  # which CUDA calls 0
 _PACKED = "float4_e2m1fn_x2"
 
 
+class NeedsGradient(ValueError):
+    pass
+
+
 class DLDataType(ctypes.Structure):
     _fields_ = (("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16))
 
@@ -82,6 +86,9 @@ class Framework:
         """`empty`, or another like it whose address is a multiple of `alignment`. On a GPU, every new one's is."""
         return empty
 
+    def permuted(self, empty: Any, axes: Shape) -> Any:
+        return empty.__array_namespace__().permute_dims(empty, axes)
+
 
 class Jax(Framework):
     _NO_STREAM = None  # it would take -1 for a handle. With none, the host waits
@@ -123,6 +130,9 @@ class NumPy(Framework):
         start = -room.ctypes.data % alignment
         return numpy.ndarray(empty.shape, empty.dtype, room, start)
 
+    def permuted(self, empty: Any, axes: Shape) -> Any:
+        return empty.transpose(axes)
+
 
 class CuPy(Framework):
     def export(self, tensor: Any, written: bool, stream: int, dtypes: Dtypes) -> tuple[DLTensor, object]:
@@ -144,6 +154,9 @@ class CuPy(Framework):
         with like.device:
             return cupy.empty(shape, _named(cupy, dtype))
 
+    def permuted(self, empty: Any, axes: Shape) -> Any:
+        return empty.transpose(axes)
+
 
 class Torch(Framework):
     def __init__(self) -> None:
@@ -159,7 +172,7 @@ class Torch(Framework):
 
     def refuse_gradient(self, tensor: Any) -> None:
         if tensor.requires_grad and self.torch.is_grad_enabled():
-            raise ValueError("it requires a gradient, and the op has none; use torch.no_grad() or detach()")
+            raise NeedsGradient("it requires a gradient, and the op has none; use torch.no_grad() or detach()")
 
     def refuse_tangent(self, tensor: Any) -> None:
         if self.torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
@@ -220,6 +233,10 @@ class Torch(Framework):
         # A slice of the storage, since a view's offset would differ from what tracing has assumed.
         return empty.set_(room[start : start + size], storage_offset=0, size=empty.shape)
 
+    def permuted(self, empty: Any, axes: Shape) -> Any:
+        """In place, since autograd has stricter rules for a view."""
+        return empty.as_strided_([empty.size(axis) for axis in axes], [empty.stride(axis) for axis in axes])
+
 
 def framework_of(tensor: Any) -> Framework:
     kind: type = type(tensor)
@@ -245,5 +262,6 @@ _KNOWN: dict[tuple[str, str], type[Framework]] = {
 
 def _named(space: Any, dtype: str) -> Any:
     """The framework's own object for a dtype. NumPy's bfloat16 and float8 are in ml_dtypes."""
-    own = getattr(space, dtype, None)
+    name = "bool_" if dtype == "bool" and hasattr(space, "bool_") else dtype  # CuPy 13 has no `bool`
+    own = getattr(space, name, None)
     return getattr(importlib.import_module("ml_dtypes"), dtype) if own is None else own

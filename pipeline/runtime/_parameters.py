@@ -24,6 +24,7 @@ class Parameter(NamedTuple):
     allocated: bool = False  # a result, or an argument that we make if it is None
     only_if: str = ""  # the argument without which this result is None
     alignment: int = 1  # in bytes
+    strides_like: str = ""  # the argument whose order of dimensions it has in memory
     dtype: str = ""  # or an axis
     bytes_are: str = ""  # the packed dtype that NumPy's uint8 stands for
     sizes: tuple[str, ...] = ()  # Python expressions

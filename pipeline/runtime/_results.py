@@ -41,7 +41,10 @@ class Allocator:
         made = {}
         for output, shapes in zip(wanted, self._shapes(wanted, values)):
             dtype = getattr(torch, self._dtype(output.dtype, values))
-            tensors = [torch.empty(shape, dtype=dtype, device=device) for shape in shapes]
+            like = values.get(output.strides_like)
+            tensors = [
+                torch.empty_permuted(shape, _order(like, len(shape)), dtype=dtype, device=device) for shape in shapes
+            ]
             made[output.name] = tensors if output.is_list else tensors[0]
         return made
 
@@ -121,6 +124,13 @@ class _Sizes:
             leading = self._leading.get((output.flattened, element), self._leading.get((output.flattened, 0)))
             found.append(shape if leading is None else [*leading, *shape[1:]])
         return found
+
+
+def _order(like: Any, rank: int) -> list[int]:
+    """As `Checked::in_own_order` in kp_tensors.cpp."""
+    moving = [] if like is None else [axis for axis in range(rank) if like.size(axis) > 1 and like.stride(axis) != 0]
+    by_stride = iter(sorted(moving, key=lambda axis: -like.stride(axis)))
+    return [next(by_stride) if axis in moving else axis for axis in range(rank)]
 
 
 def _leading_rank(parameter: Parameter, shape: Sequence[Any]) -> int:

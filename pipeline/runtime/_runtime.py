@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from . import _arguments, _loading, _streams
 from ._bridge import Bridge
-from ._frameworks import DLDataType, Dtypes, Framework, Torch, framework_of
+from ._frameworks import DLDataType, Dtypes, Framework, NeedsGradient, Torch, framework_of
 from ._parameters import Parameter, Solution
 from ._streams import Stream
 
@@ -30,7 +30,8 @@ class Library:
         self.bridge = Bridge(folder, self.dtype_names)
         # Every call asks this. It becomes `Torch.tracing_test` when we first meet PyTorch.
         self.may_be_traced: Callable[[], object] = _is_torch_loaded
-        # Registering the ops with PyTorch sets these two.
+        # Registering the ops with PyTorch sets the rest.
+        self.has_backward: dict[str, Callable[[], bool]] = {}
         self.is_compiling: Callable[[], bool] = lambda: False
         self.traced: dict[str, Callable[..., Any]] = {}
 
@@ -73,7 +74,7 @@ class Op:
         return self.library.bridge.function(compiled, self, self.parameters, given, returns)
 
     def call_or_trace(self, arguments: Sequence[Any], stream: Any, like: Any) -> Any:
-        """A tracer would see only that `call` makes an empty tensor, so it is given the registered op."""
+        """A tracer, like autograd, would see only that `call` makes an empty tensor, so it gets the registered op."""
         library = self.library
         if library.is_compiling() and stream is None:
             return library.traced[self.name](arguments, like)
@@ -89,7 +90,16 @@ class Op:
                     raise RuntimeError(f"{self.name}: to trace it, first call {library.name}.register_torch_ops()")
                 return library.traced[self.name](arguments, like)
             self.refuse(torch.refuse_tangent, arguments)
-        return self.call(*arguments, stream, like)
+        try:
+            return self.call(*arguments, stream, like)
+        except NeedsGradient:
+            if not self.has_backward(stream):
+                raise
+        return library.traced[self.name](arguments, like)
+
+    def has_backward(self, stream: Any) -> bool:
+        """Whether a call can go through the registered op, and get a gradient there."""
+        return stream is None and self.library.has_backward.get(self.name, bool)()
 
     def refuse(self, refusal: Callable[[Any], None], arguments: Sequence[Any]) -> None:
         """Shows `refusal` each of PyTorch's tensors in the arguments."""
@@ -105,7 +115,8 @@ class Op:
         except TypeError as error:
             raise TypeError(f"{self.name}: {self.parameters[slot].name}: {error}") from None
         except ValueError as error:
-            raise ValueError(f"{self.name}: {self.parameters[slot].name}: {error}") from None
+            kind = NeedsGradient if isinstance(error, NeedsGradient) else ValueError
+            raise kind(f"{self.name}: {self.parameters[slot].name}: {error}") from None
 
     # kp_python.cpp calls the rest.
 
@@ -152,13 +163,16 @@ class Call:
         self._held.append((described, owner))
         return ctypes.addressof(described)
 
-    def empty(self, slot: int, shape: tuple[int, ...], dtype: int) -> Any:
+    def empty(self, slot: int, shape: tuple[int, ...], order: tuple[int, ...], dtype: int) -> Any:
+        """`order` is that of its dimensions in memory, unless it is contiguous."""
         op = self._op
         if self._like is None:
             raise TypeError(f"{op.name}: no argument is a tensor, so pass one as like= to say where results go")
         framework = framework_of(self._like)
-        tensor = framework.empty(shape, op.library.dtype_names[dtype], self._like)
-        return framework.aligned(tensor, op.parameters[slot].alignment)
+        in_memory = tuple(shape[axis] for axis in order) or shape
+        tensor = framework.empty(in_memory, op.library.dtype_names[dtype], self._like)
+        tensor = framework.aligned(tensor, op.parameters[slot].alignment)
+        return framework.permuted(tensor, tuple(map(order.index, range(len(order))))) if order else tensor
 
     def prepare(self) -> bool:
         """Whether the call must wait for its kernels."""

@@ -24,6 +24,8 @@ def _handle(stream: Any) -> int:
         return int(handle)
     if hasattr(stream, "cuda_stream"):  # PyTorch
         return operator.index(stream.cuda_stream)
+    if hasattr(stream, "native_handle"):  # torch.Stream
+        return operator.index(stream.native_handle)
     if hasattr(stream, "ptr"):  # CuPy
         return operator.index(stream.ptr)
     return operator.index(stream)

@@ -74,6 +74,7 @@ class _CustomOp:
             torch.library.impl(name, "default", self._real)
             torch.library.register_fake(name, self._fake)
         self._guard_transforms(name)
+        op.library.has_backward[op.name] = lambda: self._overload.has_kernel_for_dispatch_key(_AUTOGRAD)
 
     def _guard_transforms(self, name: str) -> None:
         """torch.func takes the tangents and gradients off tensors before `_real` sees them, so this looks first."""

@@ -1,5 +1,6 @@
 // How the library and the tuner call a candidate. pipeline/device/harness.py mirrors these structs.
-#pragma once
+#ifndef KP_ABI_H  // kp_c10.h has a copy of its own beside it
+#define KP_ABI_H
 
 #include <stdint.h>
 
@@ -34,3 +35,5 @@ struct Status {
 using Entry = void(const Value* arguments, void* stream, Status* status);
 
 }  // namespace kp
+
+#endif

@@ -59,8 +59,12 @@ class Checked {
   void require_size(int index, int64_t size, const char* expression) const;
   void bind_dtype(Binding& axis) const;
   void require_dtype(int64_t dtype) const;
-  // Of the address and all strides but the last. The dtype must be known to be right.
+  // Of the address and all strides but the innermost. The dtype must be known to be right.
   void require_aligned(int64_t bytes);
+  // For a result of the same rank, whose dimensions are to lie in memory as this tensor's do.
+  Shape in_own_order(Shape shape) const;
+  // It must lie as `other.in_own_order` says, with no gaps.
+  void require_order_of(const Checked& other) const;
   const char* name() const { return spec_.name; }
   Role role() const { return spec_.role; }
   bool empty() const;
@@ -76,6 +80,7 @@ class Checked {
   void check_address(int64_t alignment) const;
   void accept_solution(Binding& dimension, int64_t value) const;
   void read_strides();
+  int innermost() const;
   int leading_rank() const;
   int64_t size(int index) const;
   int64_t dtype() const;

@@ -28,6 +28,8 @@ struct Slot {
 struct Shape {
   int64_t sizes[max_rank];
   int rank;
+  bool is_reordered;
+  int order[max_rank];  // if so, of its dimensions in memory, from the outermost
 };
 
 // What a call needs from the caller's framework. Neither method throws.
@@ -35,7 +37,7 @@ class Caller {
  public:
   enum class Then { go_on, wait, give_up };
 
-  // New contiguous tensors for a slot, one for each shape. Null if that fails.
+  // New tensors with no gaps for a slot, one for each shape. Null if that fails.
   virtual DLTensor* make(int slot, const Shape* shapes, int64_t count, int64_t dtype) = 0;
   // Comes just before the launch. `wait` asks that the stream's work be finished before the call returns.
   virtual Then prepare() = 0;

@@ -255,9 +255,10 @@ class PythonCall final : public Caller {
     }
   }
 
-  PyObject* as_tuple(const Shape& shape) {
-    PyObject* tuple = arena_.keep(PyTuple_New(shape.rank));
-    for (int i = 0; i < shape.rank; ++i) PyTuple_SetItem(tuple, i, new_reference(as_int(shape.sizes[i])));
+  template <class Number>
+  PyObject* as_tuple(const Number* numbers, int count) {
+    PyObject* tuple = arena_.keep(PyTuple_New(count));
+    for (int i = 0; i < count; ++i) PyTuple_SetItem(tuple, i, new_reference(as_int(numbers[i])));
     return tuple;
   }
 
@@ -269,21 +270,22 @@ class PythonCall final : public Caller {
     PyObject* arguments = arena_.keep(PyTuple_New(1 + std::max(shape.rank, 1)));
     PyTuple_SetItem(arguments, 0, new_reference(like_));
     for (int i = 0; i < shape.rank; ++i) PyTuple_SetItem(arguments, 1 + i, new_reference(as_int(shape.sizes[i])));
-    if (shape.rank == 0) PyTuple_SetItem(arguments, 1, new_reference(as_tuple(shape)));
+    if (shape.rank == 0) PyTuple_SetItem(arguments, 1, new_reference(as_tuple(shape.sizes, 0)));
     bool has_dtype = dtype_number(described_like_.dtype) == dtype;
     PyObject* keywords = has_dtype ? nullptr : arena_.keep(PyObject_GetItem(torch_.dtype_keywords, as_int(dtype)));
     return arena_.keep(PyObject_Call(torch_.new_empty, arguments, keywords));
   }
 
   PyObject* make_one(int slot, const Shape& shape, int64_t dtype, DLTensor* described) {
-    if (is_on_torch_) {
+    if (is_on_torch_ && !shape.is_reordered) {
       PyObject* made = make_torchs(shape, dtype);
       bool is_described = describe_torchs(made, described);
       bool is_aligned = reinterpret_cast<uintptr_t>(described->data) % op_.parameters[slot].alignment == 0;
       if (is_described && is_aligned) return made;
     }
-    PyObject* made =
-        arena_.keep(PyObject_CallMethod(slow_call(), "empty", "iOO", slot, as_tuple(shape), as_int(dtype)));
+    PyObject* sizes = as_tuple(shape.sizes, shape.rank);
+    PyObject* order = as_tuple(shape.order, shape.is_reordered ? shape.rank : 0);
+    PyObject* made = arena_.keep(PyObject_CallMethod(slow_call(), "empty", "iOOO", slot, sizes, order, as_int(dtype)));
     *described = exported(slot, made, /*is_new=*/true);
     return made;
   }

@@ -1,7 +1,9 @@
 // Checking one tensor.
 #include <limits.h>
 #include <stdint.h>
+#include <stdlib.h>
 
+#include <algorithm>
 #include <string>
 
 #include "kp_api.h"
@@ -200,9 +202,9 @@ void Checked::require_aligned(int64_t bytes) {
   if (!empty()) check_address(bytes);
 
   int64_t step = ceil_div(bytes, element_bytes());
-  int last = tensor_->ndim - 1;
-  for (int i = 0; i < last; ++i) {
-    if (strides_[i] % step == 0) continue;
+  int exempt = innermost();
+  for (int i = 0; i < tensor_->ndim; ++i) {
+    if (i == exempt || strides_[i] % step == 0) continue;
     bool is_meaningful = tensor_->shape[i] > 1 && !empty();
     if (is_meaningful) {
       string stride = to_string(strides_[i] * element_bytes()) + " bytes";
@@ -210,6 +212,45 @@ void Checked::require_aligned(int64_t bytes) {
     }
     // No element is reached through it, but a kernel may test it, or hand it to a tensor map.
     strides_[i] = ceil_div(strides_[i], step) * step;
+  }
+}
+
+// The last dimension, unless another has taken its stride of 1.
+int Checked::innermost() const {
+  int last = tensor_->ndim - 1;
+  for (int i = 0; i < last && strides_[last] != 1; ++i) {
+    if (strides_[i] == 1 && tensor_->shape[i] > 1) return i;
+  }
+  return last;
+}
+
+// A dimension of one element, or with no stride, stays in its place.
+Shape Checked::in_own_order(Shape shape) const {
+  int places[max_rank], by_stride[max_rank], count = 0;
+  for (int i = 0; i < shape.rank; ++i) {
+    shape.order[i] = i;
+    if (!empty() && tensor_->shape[i] > 1 && strides_[i]) places[count++] = i;
+  }
+  std::copy_n(places, count, by_stride);
+  std::stable_sort(by_stride, by_stride + count, [&](int a, int b) { return llabs(strides_[a]) > llabs(strides_[b]); });
+  for (int i = 0; i < count; ++i) shape.order[places[i]] = by_stride[i];
+  shape.is_reordered = !std::equal(places, places + count, by_stride);
+  return shape;
+}
+
+void Checked::require_order_of(const Checked& other) const {
+  if (empty()) return;
+  Shape shape = {};
+  shape.rank = tensor_->ndim;
+  shape = other.in_own_order(shape);
+  int64_t stride = 1;
+  for (int place = shape.rank - 1; place >= 0; --place) {
+    int i = shape.order[place];
+    if (tensor_->shape[i] > 1 && strides_[i] != stride) {
+      refuse(spec_, "has strides " + listed(strides_, shape.rank) + ", but must lie in the order of " + other.name() +
+                        ", with no gaps");
+    }
+    stride *= tensor_->shape[i];
   }
 }
 

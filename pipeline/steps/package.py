@@ -97,8 +97,9 @@ def wheel_step(context: BuildContext) -> Step:
             for inside, text in version_files(name, summary.version).items():
                 files.write(folder / inside, text)
                 contents[f"{name}/{inside}"] = str(folder / inside)
-            packed = wheel.pack_wheel(pyproject, contents, installed, staging / layout.WHEELS)
+            packed = wheel.pack_wheel(pyproject, wheel.portable(contents, folder), installed, staging / layout.WHEELS)
         notes = [*metadata.version_notes(library.version, summary), *packed.warnings]
+        notes += wheel.size_warnings(packed.path, library)
         return Result(notes=[*notes, f"wheel: {layout.WHEELS / packed.path.name}"])
 
     def key_inputs() -> KeyInputs:

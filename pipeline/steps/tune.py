@@ -71,10 +71,10 @@ def dispatch_step(context: BuildContext, op: Op) -> Step:
 
         candidates = context.candidates(op)
         shipment = Shipment(candidates)
-        winners = table.winners(candidates, shipment)
-        objects = inside(output / Backend.REAL, table.real(library, candidates, shipment, winners))
+        added = table.added(candidates, shipment)
+        objects = inside(output / Backend.REAL, table.real(library, candidates, shipment, added))
         if Backend.EMULATED in device.backends() and op.emulated_targets:
-            objects |= inside(output / Backend.EMULATED, table.emulated(library, candidates, shipment, winners))
+            objects |= inside(output / Backend.EMULATED, table.emulated(library, candidates, shipment, added))
         files.write(staging / layout.shipped(op.name), encode_shipped(shipment.entries))
         written = write_objects(staging, objects)
         return Result(candidates.origins(written.inputs) | shipment.inputs, shipment.notes, written.logs)

@@ -2,12 +2,14 @@
 
 from io import BytesIO
 
+from elftools.elf.constants import P_FLAGS, SH_FLAGS
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 # A symbol's byte `st_info` has its binding in the upper half, and its type in the lower.
 _INFO_OFFSET = 4  # in a symbol of a 64-bit file
+_FLAGS_OFFSET = 4  # in the header of a segment, likewise
 _TYPE_BITS = 4
 _TYPE_MASK = (1 << _TYPE_BITS) - 1
 _WEAK = 2
@@ -43,6 +45,22 @@ def without_unique_symbols(library: bytes) -> bytes:
 def sections(data: bytes) -> list[tuple[str, bytes]]:
     """Each one's name and contents."""
     return [(section.name, section.data()) for section in ELFFile(BytesIO(data)).iter_sections()]
+
+
+def loaded_sections(data: bytes) -> list[tuple[str, bytes]]:
+    """Of `sections`, those that a library takes over and stores."""
+    stored = (section for section in ELFFile(BytesIO(data)).iter_sections() if section["sh_type"] != "SHT_NOBITS")
+    return [(section.name, section.data()) for section in stored if section["sh_flags"] & SH_FLAGS.SHF_ALLOC]
+
+
+def without_executable_stack(library: bytes) -> bytes:
+    """One object from an assembler is enough to ask for it, and glibc 2.41 then refuses to load the library."""
+    file = ELFFile(BytesIO(library))
+    for number, segment in enumerate(file.iter_segments()):
+        if segment["p_type"] == "PT_GNU_STACK" and segment["p_flags"] & P_FLAGS.PF_X:
+            place = file["e_phoff"] + number * file["e_phentsize"] + _FLAGS_OFFSET
+            return library[:place] + bytes([segment["p_flags"] & ~P_FLAGS.PF_X]) + library[place + 1 :]
+    return library
 
 
 def thread_variables(data: bytes) -> list[str]:

@@ -163,7 +163,12 @@ class Fingerprints:
 
     def _code(self, source: TokenHash, flags: effects.Effects, args: Sequence[str]) -> _Code:
         name = self._op.name
-        not_users = (*flags.foreign_folders, str(layout.generated(name)), str(layout.candidates(name)))
+        not_users = (
+            *flags.foreign_folders,
+            str(layout.generated(name)),
+            str(layout.candidates(name)),
+            str(layout.STAND_INS),
+        )
         foreign = tuple(os.path.realpath(folder) + os.sep for folder in not_users)
         # A rendering's #line directives bring its templates into the list.
         templates = set(map(os.path.realpath, existing(self._candidates.template_inputs())))

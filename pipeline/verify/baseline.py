@@ -19,10 +19,11 @@ from pipeline.model.library import Source
 from pipeline.model.op import Variant
 from pipeline.project import layout
 from pipeline.system import files
-from pipeline.verify import builds, compare, inputs, mismatch, placement, tolerance
+from pipeline.verify import builds, compare, inputs, mismatch, orders, placement, tolerance
 from pipeline.verify.builds import Entry
 from pipeline.verify.device_array import DeviceArray
 from pipeline.verify.launch import Launch, function_at
+from pipeline.verify.layouts import Layout
 from pipeline.verify.numpy_dtypes import Array, Dtype
 from pipeline.verify.tolerance import Bounds
 from pipeline.verify.trial import Case, Trial, reference_at
@@ -146,7 +147,9 @@ class ResidentInputs:
         self.leading_ms = math.inf  # the best time of a candidate that was right
         self._scalars = {name: value for name, value in arguments.items() if not isinstance(value, np.ndarray)}
         self._baseline_results: dict[Baseline, BaselineResults] = {}
-        self.launch = Launch(trial, self._scalars)
+        orders_given = orders.of_arguments(arguments).items()
+        whole = {name: order for name, order in orders_given if len(order) == len(op.shape(name, trial.workload))}
+        self.launch = Launch(replace(trial, layout=Layout(orders=whole)), self._scalars)
         for name, array in self.launch.arrays.items():
             if name not in arguments:
                 continue

@@ -24,15 +24,24 @@ from pipeline.verify.trial import Setting
 from pipeline.verify.trial_worker import TrialWorker
 
 _ENTRY = rb"\.entry\s+([\w$]+)"
-_PROBE = r"\bcub::.*EmptyKernel"  # CUB only asks this one which architecture it was built for
 _MOST_NAMED = 6
+
+
+def kernels_in(built: Built, target: Target) -> set[str]:
+    """Their symbols."""
+    texts = [ptx.text for code in built.device_code if (ptx := ptx_for(code, target))]
+    return {name.decode() for text in texts for name in re.findall(_ENTRY, text)}
+
+
+def is_probe(kernel: str) -> bool:
+    """CUB only asks this one which architecture it was built for."""
+    return bool(re.search(r"\bcub::.*EmptyKernel", kernel))
 
 
 def unlaunched(op: Op, objects: Iterable[tuple[Built, Target]], outcomes: Sequence[Outcome]) -> list[Finding]:
     """Each variant and target has all of a file's kernels, so one that is never picked counts with its namesakes."""
-    codes = {(id(code), target): (code, target) for built, target in objects for code in built.device_code}
-    texts = [ptx.text for code, target in codes.values() if (ptx := ptx_for(code, target))]
-    shipped = {name.decode() for text in texts for name in re.findall(_ENTRY, text)}
+    distinct = {(id(built), target): (built, target) for built, target in objects}
+    shipped = {name for built, target in distinct.values() for name in kernels_in(built, target)}
     launched = {kernel for outcome in outcomes for kernel in outcome.launched}
     calls = {
         kernel: call for outcome in outcomes for kernel, call in outcome.unlaunched.items() if kernel not in launched
@@ -43,7 +52,7 @@ def unlaunched(op: Op, objects: Iterable[tuple[Built, Target]], outcomes: Sequen
     names = {kernel: name.text for kernel, name in zip(mangled, kernel_names.read(mangled), strict=True)}
     lines = {names[kernel]: f"add the check {call}" for kernel, call in sorted(calls.items())}
     for name in sorted({names[kernel] for kernel in shipped} - {names[kernel] for kernel in launched}):
-        if not re.search(_PROBE, name):
+        if not is_probe(name):
             lines.setdefault(name, "no call that was tried picks it")
     if not lines:
         return []

@@ -123,3 +123,9 @@ class _Namespace:
     def empty(self, shape: tuple[int, ...], dtype: Any, device: Harness) -> DeviceArray:
         array = DeviceArray(device, np.dtype(dtype), contiguous(shape))
         return array.upload(mismatch.all_bits_set(shape, dtype))  # so that an unwritten result shows
+
+    def permute_dims(self, array: DeviceArray, axes: Sequence[int]) -> DeviceArray:
+        """It changes `array`, which has just been made."""
+        array.shape, array.strides = (tuple(sizes[axis] for axis in axes) for sizes in (array.shape, array.strides))
+        array.placement = array.placement._replace(shape=array.shape, strides=array.strides)
+        return array

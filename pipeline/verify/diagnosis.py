@@ -48,8 +48,7 @@ def _divergent_barrier(outcome: Outcome, source: Path, rerun: Rerun) -> str | No
         return None
     if not _can_leave(source):
         message = with_lines(suspicion, rerun).message
-        paths = re.findall(_LOCATION, message)
-        if paths and not any(Path(path).is_absolute() or _can_leave(path) for path in paths):
+        if has_gone_around(message):
             return message
     if not skipped:
         return None
@@ -57,6 +56,12 @@ def _divergent_barrier(outcome: Outcome, source: Path, rerun: Rerun) -> str | No
     again = rerun(_UNOPTIMISED)
     confirmed = again.finding(Found.SKIPPED_BARRIER) if again else None
     return confirmed.message if confirmed else None
+
+
+def has_gone_around(suspicion: str) -> bool:
+    """Whether the thread can't have left by `return`, since none of the files that the message names has one."""
+    paths = re.findall(_LOCATION, suspicion)
+    return bool(paths) and not any(Path(path).is_absolute() or _can_leave(path) for path in paths)
 
 
 def _can_leave(path: str | Path) -> bool:

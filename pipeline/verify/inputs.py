@@ -12,7 +12,8 @@ from pipeline.errors import PipelineError, located, require_known
 from pipeline.model import dtypes
 from pipeline.model.argument import Argument, Kind
 from pipeline.model.op import Op, Variant, Workload
-from pipeline.verify import numpy_dtypes
+from pipeline.model.shapes import declared_name
+from pipeline.verify import numpy_dtypes, orders
 from pipeline.verify.mismatch import widened
 from pipeline.verify.numpy_dtypes import Array, Dtype
 from pipeline.verify.reference import Reference
@@ -102,7 +103,7 @@ class _Chosen(NamedTuple):
 
     def as_dtype(self, name: str, array: Array, dtype: Dtype) -> Array:
         if (name, dtype) not in self.converted:
-            self.converted[name, dtype] = _converted(array, dtype)
+            self.converted[name, dtype] = orders.copied(array, dtype)  # the reference may change what it has given
         return self.converted[name, dtype]
 
 
@@ -139,6 +140,7 @@ def arguments(
                     dtype = numpy_dtypes.named(op.dtype(element, variant))
                     if own:
                         found[element] = chosen.as_dtype(element, tensor(own[element], element, wanted), dtype)
+                        _require_accepted_order(op, element, found[element])
                     elif fills_in:
                         is_tiled = is_timed and math.prod(wanted) > _BLOCK
                         random = _random(chosen.rng, (_BLOCK,) if is_tiled else wanted, dtype)
@@ -161,9 +163,14 @@ def bytes_in(value: object) -> int:
     return value.nbytes if isinstance(value, np.ndarray) else 0
 
 
-def _converted(array: Array, dtype: Dtype) -> Array:
-    """A copy, since the reference may change what it has given."""
-    return np.array(array, order="C", dtype=dtype).view(dtype)
+def _require_accepted_order(op: Op, name: str, array: Array) -> None:
+    order, natural = orders.of(array.shape, array.strides), orders.natural(array.ndim)
+    if order == natural or declared_name(name) in op.any_strides or (op.is_strided(name) and order[-1] == natural[-1]):
+        return
+    raise PipelineError(
+        f"it gave {name} with its dimensions in the order {list(order)} in memory, a layout that the op refuses. "
+        f"Add {declared_name(name)} to `any_strides` in op.toml, or give np.ascontiguousarray of it"
+    )
 
 
 def _chosen(reference: Reference, values: dict[str, Any], may_share: bool) -> _Chosen:

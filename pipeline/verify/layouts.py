@@ -12,6 +12,8 @@ from pipeline.errors import PipelineError
 from pipeline.model import shapes, sizes, workloads
 from pipeline.model.dtypes import DTYPES
 from pipeline.model.op import LARGE, Alias, Op, Variant, Workload
+from pipeline.verify import orders
+from pipeline.verify.orders import Order
 
 # Every candidate runs every derived check, so only small ones are all used.
 _FEW_ELEMENTS = 4096
@@ -29,6 +31,7 @@ class Quirk(Enum):
     GAPS = "gaps"  # no stride is a multiple of the next, so that dimensions can't be collapsed
     SPREAD = "spread"  # its last stride is not 1
     TRANSPOSED = "transposed"  # its first stride is 1
+    REORDERED = "reordered"  # all that may be are transposed together, since a kernel may have a path for that
     FAR = "far"  # its rows are so far apart that an int can't reach the last
 
 
@@ -38,6 +41,7 @@ class Layout(Struct, frozen=True):
     leading: dict[str, tuple[int, ...]] = {}  # for a `...name`, the dimensions that it stands for, if not just one
     same: dict[str, str] = {}  # for a tensor, the input whose very view it is
     span: int = 0  # from the first row to the last, if they are far apart
+    orders: dict[str, Order] | None = None  # of the arguments' dimensions in memory, unless inputs() decides them
 
     @property
     def is_derived(self) -> bool:
@@ -46,7 +50,10 @@ class Layout(Struct, frozen=True):
     def __str__(self) -> str:
         parts = [f"...{name} as the dimensions {list(factors)}" for name, factors in self.leading.items()]
         parts += [f"{name} as the same view as {owner}" for name, owner in self.same.items()]
-        if self.quirk != Quirk.NONE:
+        if self.quirk == Quirk.REORDERED:
+            each = (f"{name} as {list(order)}" for name, order in (self.orders or {}).items())
+            parts.append(f"dimensions in memory from the outermost: {', '.join(each)}")
+        elif self.quirk != Quirk.NONE:
             parts.append(f"{self.tensor} {_DESCRIPTIONS[self.quirk]}".lstrip())
         return " and ".join(parts)
 
@@ -64,10 +71,12 @@ class Layout(Struct, frozen=True):
         tensor = shapes.declared_name(self.tensor)
         if self.quirk == Quirk.TIGHT:
             return "Most callers bring this layout"
-        if self.same:
+        if self.quirk == Quirk.REORDERED:
+            rule = "take those tensors out of `any_strides` in op.toml"
+        elif self.same:
             rule = "take the pair out of `may_alias` in op.toml"
         elif self.quirk in (Quirk.OFFSET, Quirk.ODD_STRIDE):
-            wider = max(_WIDEST_VECTOR, 2 * op.alignment(tensor))
+            wider = max(_WIDEST_VECTOR, 2 * op.aligned.get(tensor, 1))
             rule = f"rule it out in op.toml, as with aligned = {{ {tensor} = {wider} }}"
         elif self.quirk != Quirk.NONE:
             key = "any_strides" if tensor in op.any_strides else "strided"
@@ -151,7 +160,9 @@ def _same_views(op: Op, variant: Variant, workload: Workload, alias: Alias) -> d
     def can_be_one(*pair: str) -> bool:
         forms = {(op.shape(name, workload), _element_bytes(op, variant, name)) for name in pair}
         (*leading, width), size = (op.shape(pair[0], workload) or (1,)), _element_bytes(op, variant, pair[0])
-        is_aligned = math.prod(leading) == 1 or all(width * size % op.alignment(name) == 0 for name in pair)
+        is_aligned = math.prod(leading) == 1 or all(
+            width * size % op.alignment(name, workload, variant) == 0 for name in pair
+        )
         return len(forms) == 1 and is_aligned and 0 not in (*leading, width)
 
     written, read = (op.elements(op.parameter(name), workload) for name in alias)
@@ -189,9 +200,26 @@ def _with_any_strides(op: Op, workload: Workload) -> Iterator[Layout]:
             continue
         if shape[-1] > 1:
             yield Layout(Quirk.SPREAD, tensor)
-        # `aligned` rules out a first stride of 1.
-        if min(shape[0], math.prod(shape[1:])) > 1 and op.alignment(tensor) == 1:
+        if min(shape[0], math.prod(shape[1:])) > 1:
             yield Layout(Quirk.TRANSPOSED, tensor)
+    yield from _reordered(op, workload)
+
+
+def _reordered(op: Op, workload: Workload) -> list[Layout]:
+    """With each dimension innermost in turn, as in channel-last, and then with the last two swapped."""
+    free = [name for name in op.tensors(workload) if shapes.declared_name(name) in op.any_strides]
+    shape_of = {name: shape for name in free if len(shape := op.shape(name, workload)) > 1}
+    longest = max(map(len, shape_of.values()), default=0)
+    choices = [dict.fromkeys(shape_of, axis) for axis in range(longest)]
+    choices += [{name: len(shape) - 2 for name, shape in shape_of.items()}] if shape_of else []
+    found: list[dict[str, Order]] = []
+    for innermost in choices:
+        chosen = {
+            name: orders.for_shape(orders.with_innermost(innermost[name], len(shape)), shape)
+            for name, shape in shape_of.items()
+        }
+        found += [chosen] if chosen not in found else []
+    return [Layout(Quirk.REORDERED, orders=chosen) for chosen in found]
 
 
 def _misaligned(op: Op, workload: Workload) -> Iterator[Layout]:

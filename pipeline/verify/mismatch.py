@@ -61,8 +61,8 @@ def _span(first: int, length: int, noun: str) -> str:
 def widened(array: Array) -> Array:
     """A copy in which floating types have 64 bits."""
     if is_integral(array.dtype):
-        return array.astype(array.dtype)
-    return array.astype(complex if array.dtype.kind == "c" else float)
+        return array.astype(array.dtype, order="C")
+    return array.astype(complex if array.dtype.kind == "c" else float, order="C")
 
 
 def all_bits_set(shape: tuple[int, ...], dtype: Dtype) -> Array:

@@ -77,6 +77,11 @@ class Reference:
     def inputs(self) -> Inputs:
         return self._imports.reads.inputs
 
+    @property
+    def takes_schema(self) -> bool:
+        """Whether `reference` is made by torch_reference.py, and so matches the arguments by their names."""
+        return hasattr(self._module.reference, "takes_schema")
+
     def defines(self, name: str) -> bool:
         return callable(getattr(self._module, name, None))
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pipeline.codegen import kernel
 from pipeline.compile.candidates import Candidates
-from pipeline.compile.objects import Shipped, by_entry, objects_in, read
+from pipeline.compile.objects import Shipped, by_entry, linked_objects, read
 from pipeline.compile.objects import shipped as listed_as_shipped
 from pipeline.device.device import Device, Emulator, gpus
 from pipeline.device.outcome import Failure, Outcome
@@ -21,7 +21,6 @@ from pipeline.model.archs import Backend, Target
 from pipeline.model.findings import Finding, Found
 from pipeline.model.op import Candidate, Variant, label
 from pipeline.nvcc import cmdline
-from pipeline.project import layout
 from pipeline.store.inputs import Inputs, merged
 from pipeline.system import jobs
 from pipeline.unity import splitter
@@ -180,8 +179,7 @@ def _run_on_gpu(evaluator: Evaluator, candidates: Sequence[Candidate]) -> list[O
 
 
 def _shipping_by_target(candidates: Candidates, listed: Sequence[Shipped]) -> dict[Target, dict[Candidate, Shipping]]:
-    name = candidates.op.name
-    paths = objects_in(layout.objects(name), layout.dispatch(name) / Backend.REAL)
+    paths = linked_objects(candidates.op, Backend.REAL)
     objects = by_entry(candidates.builder.compiler, map(read, paths))
     found: defaultdict[Target, dict[Candidate, Shipping]] = defaultdict(dict)
     for entry in listed:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,12 @@ from pipeline.model.findings import Values
 from pipeline.model.gpus import Model
 from pipeline.model.op import Op, Variant, Workload
 from pipeline.system import files, limits
-from pipeline.verify import inputs, numpy_dtypes, sums, tolerance
+from pipeline.verify import inputs, numpy_dtypes, orders, sums, tolerance
 from pipeline.verify.inputs import Kept
 from pipeline.verify.layouts import DECLARED, Layout
 from pipeline.verify.mismatch import widened
 from pipeline.verify.numpy_dtypes import Array, Dtype
+from pipeline.verify.orders import Order
 from pipeline.verify.reference import Reference
 from pipeline.verify.values import BUSY, STAND_INS, Change
 
@@ -131,7 +132,10 @@ def answers(reference: Reference, op: Op, workload: Workload, wide: dict[str, An
     values = for_reference(op, workload, wide)
     positional = [values[argument.name] for argument in declared if not argument.keyword_only]
     keywords = {argument.name: values[argument.name] for argument in declared if argument.keyword_only}
-    returned = reference.call("reference", *positional, **keywords)
+    if reference.takes_schema:
+        returned = reference.call("reference", op.schema, values)
+    else:
+        returned = reference.call("reference", *positional, **keywords)
 
     with located(f"{op.reference}: reference()"):
         found: dict[str, Any] = {}
@@ -172,6 +176,7 @@ def _wide_copy(value: object) -> object:
 
 
 _kept = Kept[Case](lambda case: case.bytes)
+_kept_orders = Kept[dict[str, Order]](lambda _: 0)
 
 
 class Trial(Struct, frozen=True):
@@ -204,6 +209,20 @@ class Trial(Struct, frozen=True):
         reference = reference_at(self.op.reference)
         key = reference, files.key(self.variant, self.workload, self.checked, self.layout.same, self.change)
         return _kept.get(key, lambda: self._new_case(reference))
+
+    def orders(self) -> Mapping[str, Order]:
+        """Of the arguments. Where no inputs are made, they are those of the declared check that is most like it."""
+        if self.layout.orders is not None:
+            return self.layout.orders
+        reference = reference_at(self.op.reference)
+        if not (self.op.strided and reference.defines("inputs")):
+            return {}
+        if self.checked:
+            return orders.of_arguments(self.case().arguments)
+        checks = self.op.fitting(self.op.checks, self.variant)
+        like = max(checks, key=lambda check: (check == self.workload, set(check.absent) == set(self.workload.absent)))
+        chosen = partial(inputs.arguments, reference, self.op, self.variant, like, fills_in=False)
+        return _kept_orders.get((reference, repr(self.variant), repr(like)), lambda: orders.of_arguments(chosen()))
 
     def _new_case(self, reference: Reference) -> Case:
         call = reference, self.op, self.variant, self.workload

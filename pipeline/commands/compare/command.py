@@ -84,6 +84,7 @@ def write(context: BuildContext, words: Sequence[str], command_line: Mapping[str
         changes=comparison.changes(old.items, new.items),
         uncounted=comparison.uncounted(old.items, new.items),
         timed=timed,
+        resized=comparison.resized(old.sizes, new.sizes),
     )
     files.write(layout.COMPARISON, files.printable(comparison.as_markdown(result)))
     return f"{comparison.as_text(result)}\nwrote {layout.COMPARISON}"

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline.commands.compare.snapshot import DEFAULT, Item, Place
+from pipeline.commands.compare.snapshot import DEFAULT, Item, Place, Sizes
+from pipeline.commands.table import aligned
 from pipeline.device import device
 from pipeline.device.outcome import Timing
 from pipeline.model.op import Params, label
+from pipeline.package.sizes import spelled
 from pipeline.tune import tuner
 from pipeline.verify.counts import Counted
 
@@ -156,11 +158,26 @@ class Timed(NamedTuple):
     new: Timing
 
 
+class Resized(NamedTuple):
+    owner: str
+    target: str
+    old: int
+    new: int
+
+
+def resized(old: Sizes, new: Sizes) -> list[Resized]:
+    """With the largest change first."""
+    places = dict.fromkeys((owner, target) for tree in (new, old) for owner, own in tree.items() for target in own)
+    found = [Resized(*place, *(tree.get(place[0], {}).get(place[1], 0) for tree in (old, new))) for place in places]
+    return sorted((one for one in found if one.old != one.new), key=lambda one: -abs(one.new - one.old))
+
+
 class Comparison(NamedTuple):
     revision: str
     changes: Sequence[Change]
     uncounted: dict[str, str]  # the reason, by op
     timed: Sequence[Timed]
+    resized: Sequence[Resized] = ()
 
 
 class _Table(NamedTuple):
@@ -169,7 +186,7 @@ class _Table(NamedTuple):
 
 
 def as_text(comparison: Comparison) -> str:
-    parts = [_aligned(part) if isinstance(part, _Table) else part for part in _parts(comparison)]
+    parts = [aligned([part.heads, *part.rows]) if isinstance(part, _Table) else part for part in _parts(comparison)]
     return "\n\n".join([_title(comparison), *parts])
 
 
@@ -194,6 +211,13 @@ def _parts(comparison: Comparison) -> Iterator[_Table | str]:
     unchanged = len(comparison.changes) - len(changed)
     if unchanged or not changed:
         yield f"Unchanged: {unchanged} of {len(comparison.changes)} kernels, counting each candidate and architecture."
+    if comparison.resized:
+        rows = [
+            [one.owner, one.target, spelled(one.old), spelled(one.new), f"{one.new - one.old:+,}"]
+            for one in comparison.resized
+        ]
+        yield _Table(("Op", "Code", "Stored before", "Now", "Bytes"), rows)
+        yield f"In all, the library's code changes by {sum(one.new - one.old for one in comparison.resized):+,} bytes."
     for op, reason in comparison.uncounted.items():
         yield f"No counts for {op}: {reason.splitlines()[0]}"
 
@@ -209,12 +233,6 @@ def _timed_row(timed: Timed) -> list[str]:
 
 def _time(timing: Timing) -> str:
     return f"{timing.ms * _MICROSECONDS:,.1f} µs ± {timing.noise:.1%}"
-
-
-def _aligned(table: _Table) -> str:
-    rows = [table.heads, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _piped(table: _Table) -> str:

@@ -7,9 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.compile.candidates import Candidates
-from pipeline.compile.objects import listed
+from pipeline.compile.objects import IN_PLACE_OF_DEFAULTS, listed
 from pipeline.device.device import Device, chosen, gpus
 from pipeline.device.linker import LINKERS
+from pipeline.dispatch import table
 from pipeline.dispatch.shipment import WINNER_SUFFIX, Shipment
 from pipeline.model import space
 from pipeline.model.archs import Target
@@ -18,6 +19,7 @@ from pipeline.model.winner import DispatchEntry
 from pipeline.nvcc import compile_log
 from pipeline.nvcc.compile_log import Kernel
 from pipeline.nvcc.compiler import Built
+from pipeline.package import sizes
 from pipeline.project import layout
 from pipeline.steps.build_context import BuildContext
 from pipeline.system import files, jobs
@@ -27,6 +29,8 @@ from pipeline.verify.counts import Counted, prepare, profile_all
 
 FILE = layout.SNAPSHOT / "snapshot.msgpack"
 DEFAULT = "default"
+
+Sizes = dict[str, dict[str, int]]  # the bytes that the library stores, by op or plain source, and by architecture
 
 
 class Place(Struct, frozen=True):
@@ -65,6 +69,7 @@ class Runnable(Struct, frozen=True):
 class Snapshot(Struct, frozen=True):
     items: list[Item]
     runnables: list[Runnable]
+    sizes: Sizes = {}
 
 
 def write(context: BuildContext) -> str:
@@ -78,7 +83,7 @@ def read(project: Path) -> Snapshot:
     runnables = [
         replace(one, entry=one.entry._replace(library=str(project / one.entry.library))) for one in found.runnables
     ]
-    return Snapshot(found.items, runnables)
+    return replace(found, runnables=runnables)
 
 
 def take(context: BuildContext) -> Snapshot:
@@ -89,7 +94,10 @@ def take(context: BuildContext) -> Snapshot:
         prepare(context.builder)
     parts = jobs.parallel(lambda op: _of_op(context.candidates(op)), ops)
     items = [item for part in parts for item in part.items]
-    return Snapshot([*items, *_plain_items(context)], [one for part in parts for one in part.runnables])
+    stored = {owner: own for part in parts for owner, own in part.sizes.items()}
+    for path, source in context.recipe.plain_objects().items():
+        stored[source.name] = dict(sizes.by_target([Path(path).read_bytes()]))
+    return Snapshot([*items, *_plain_items(context)], [one for part in parts for one in part.runnables], stored)
 
 
 def _plain_items(context: BuildContext) -> Iterator[Item]:
@@ -121,7 +129,14 @@ def _of_op(candidates: Candidates) -> Snapshot:
         items[place] = Item(place, candidate.params, own, "" if is_for_another_target else counted)
     able = [gpu for gpu in gpus(chosen()) if gpu.targets_for(op)]
     runnables = [one for gpu in able for one in _runnables(candidates, shipment.entries, gpu)]
-    return Snapshot(list(items.values()), runnables)
+    return Snapshot(list(items.values()), runnables, {op.name: _stored(candidates, shipment)})
+
+
+def _stored(candidates: Candidates, shipment: Shipment) -> dict[str, int]:
+    added = table.added(candidates, shipment)
+    has_defaults = any(name.startswith(IN_PLACE_OF_DEFAULTS) for name in added)
+    defaults = {} if has_defaults else splitter.compile_all(candidates, candidates.defaults)
+    return dict(sizes.by_target(built.data for built in [*defaults.values(), *added.values()]))
 
 
 def _role(entry: DispatchEntry) -> str:
@@ -156,7 +171,7 @@ def _runnables(candidates: Candidates, entries: Sequence[DispatchEntry], gpu: De
 
 def _interface(op: Op) -> str:
     parameters = [parameter.name for parameter in op.kernel_parameters]
-    return files.key(str(op.schema), parameters, op.shapes, op.dtypes, op.strided, op.aligned)
+    return files.key(str(op.schema), parameters, op.shapes, op.dtypes, op.strided, op.aligned, op.strides_like)
 
 
 def _taker(candidates: Candidates, entries: Sequence[DispatchEntry], call: Call, target: Target) -> Candidate:

@@ -1,4 +1,4 @@
-// What the tuner and a package tell the emulator, and what the tuner asks of it.
+// What the tuner tells the emulator, and what it asks of it.
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <signal.h>
@@ -141,16 +141,6 @@ const char* kp_emulator_lines(const void* address) {
   text.clear();
   for (auto [file, line] : lines) text += format("%s:%lu\n", std::string(file).c_str(), line);
   return text.c_str();
-}
-
-// A package calls these two for each call of an op.
-void kp_emulator_begin_call(int sm) {
-  imitate(sm);
-  give_back_all();
-}
-
-void kp_emulator_lend(const char* name, void* data, size_t bytes, bool read_only) {
-  borrow(data, bytes, format("'%s'", name)).read_only = read_only;
 }
 
 // Stands in for any function that a library calls and we lack.

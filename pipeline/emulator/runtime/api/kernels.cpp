@@ -40,6 +40,7 @@ cudaError_t with_kernel(const void* host_function, Work work) {
 
 void record_launch(const Program& program, const Shape& shape) {
   if (!options.tuning) return;
+  findings.ever_launched.emplace(program.kernel->name);
   if (findings.launched.size() < most_launches_recorded) {
     size_t shared_bytes = program.static_shared_bytes + shape.dynamic_shared_bytes;
     findings.launched.push_back(format("%s %lu %lu %zu %lu", std::string(program.kernel->name).c_str(),
@@ -65,6 +66,7 @@ Task task_of(const Program& program, const Shape& shape, void** arguments) {
       return;
     }
     launch.concurrent = concurrent;
+    if (options.most_steps) launch.steps_left = options.most_steps - findings.steps;
     int64_t steps = launch.steps_left;
     launch.run();
     findings.steps += steps - launch.steps_left;

@@ -221,7 +221,7 @@ void kp::emulator::own(Region* region, const cudaStream_t* stream) {
 
 void kp::emulator::disown(Region* region) {
   state().owners.erase(region);
-  release(region);
+  if (!region->is_borrowed) release(region);
 }
 
 void kp::emulator::free_in_order(cudaStream_t stream, Region* region) {
@@ -263,7 +263,6 @@ void kp::emulator::break_capture(const std::string& cause) {
 
 extern "C" {
 
-// The harness calls these two around an op's method.
 void kp_emulator_enter(cudaStream_t stream) {
   DeviceLock lock = lock_device();
   state().call = advance(stream);

@@ -25,7 +25,10 @@ void free_in_order(cudaStream_t stream, Region* region);
 void own(Region* region, const cudaStream_t* stream = nullptr);
 void disown(Region* region);
 
-bool is_in_call();  // of an op's method, by the harness
+// These go around an op's method, when it is watched.
+extern "C" void kp_emulator_enter(cudaStream_t stream);
+extern "C" void kp_emulator_leave();
+bool is_in_call();
 
 // The host waits. `caller` is the runtime's function, for messages.
 void wait_for(cudaStream_t stream, const char* caller);

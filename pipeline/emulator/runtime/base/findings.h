@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -62,7 +63,7 @@ struct UnwrittenRead {
 constexpr uint8_t nan_byte = 0xff;  // in every floating type
 constexpr int every_reader = -1;
 
-// A package leaves these as they are. The tuner, which owns all the memory that a kernel sees, sets them.
+// The tuner and `pytest --emulate` set these. Otherwise a package leaves them as they are.
 struct Options {
   bool tuning = false;  // faults are sticky, as on a GPU, and host code is kept out of device memory
   bool check_races = false;
@@ -73,6 +74,7 @@ struct Options {
   // block of each launch run, each for so many instructions. With none, launches are just recorded.
   bool is_smoke_run = false;
   int64_t steps_of_smoke_run = 0;
+  int64_t most_steps = 0;    // of a call, if there is a limit
   bool is_counting = false;  // see machine/counts.h
 };
 
@@ -81,9 +83,10 @@ struct Findings {
   std::vector<UnwrittenRead> unwritten_reads;
   std::vector<std::string> counted;   // from describe_counts
   std::vector<std::string> launched;  // the first few launches, as pipeline/device/harness.py reads them
-  int64_t steps = 0;                  // instructions of warps, and some for the bytes that host code copies
-  bool is_whole = true;               // whether each block that a smoke run started has ended
-  int launches = 0;                   // that have been counted
+  std::set<std::string> ever_launched;
+  int64_t steps = 0;     // instructions of warps, and some for the bytes that host code copies
+  bool is_whole = true;  // whether each block that a smoke run started has ended
+  int launches = 0;      // that have been counted
 
   bool has(Hazard hazard) const { return kinds >> int(hazard) & 1; }
   void add(Hazard hazard, const std::string& message);

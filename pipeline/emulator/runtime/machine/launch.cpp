@@ -21,17 +21,31 @@ constexpr size_t most_waiters_named = 6;
 class Scheduler {
  public:
   // For the clusters from `first` up to `end`.
-  Scheduler(Launch& launch, uint64_t first, uint64_t end) : launch_(launch) { launch.unstarted = {first, end}; }
+  Scheduler(Launch& launch, uint64_t first, uint64_t end) : launch_(launch), allowed_steps_(launch.steps_left) {
+    launch.unstarted = {first, end};
+  }
 
   void run() {
     while (!launch_.unstarted.empty() || !resident_.empty()) {
-      if (resident_.empty()) admit();
+      if (resident_.empty()) {
+        if (options.most_steps) require_hope();
+        admit();
+      }
       run_round();
       look_at_spinners();
     }
   }
 
  private:
+  // The first clusters tell what the rest will take, which spares running up to the limit.
+  void require_hope() const {
+    constexpr int64_t share_to_judge_by = 32;
+    double used = allowed_steps_ - launch_.steps_left;
+    if (used < allowed_steps_ / share_to_judge_by || !launch_.unstarted.next) return;
+    if (used / launch_.unstarted.next * launch_.unstarted.end > allowed_steps_)
+      fault(Error::unsupported, "so many instructions");
+  }
+
   void admit() {
     if (spare_.empty()) {
       Cluster& cluster = *spare_.emplace_back(new Cluster);
@@ -105,6 +119,7 @@ class Scheduler {
   }
 
   Launch& launch_;
+  const int64_t allowed_steps_;
   std::vector<std::unique_ptr<Cluster>> resident_;
   std::vector<std::unique_ptr<Cluster>> spare_;
   uint64_t rounds_with_spins_ = 0;

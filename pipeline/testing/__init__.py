@@ -1,0 +1,1 @@
+"""`pytest --emulate`: a library's own GPU tests, on the emulator."""

@@ -15,6 +15,7 @@ from pipeline.system import files
 
 # nm's letters.
 _DEFINED = "TDBR"
+_WEAK = "WVu"  # as an instance of a template is
 _UNDEFINED = "U"
 
 Build = Callable[[str], Built]  # a plain object, by its path in build/
@@ -78,7 +79,9 @@ def called_objects(
     compiler, recipe = builder.compiler, builder.recipe
     homes: dict[str, str] = {}
     for path in recipe.plain_objects():
-        homes |= dict.fromkeys(_symbols(compiler, look(path).data, _DEFINED), path)
+        data = look(path).data
+        weak, strong = (dict.fromkeys(_symbols(compiler, data, letters), path) for letters in (_WEAK, _DEFINED))
+        homes = weak | homes | strong
     if not homes:
         return []
     found: dict[str, Built] = {}

@@ -86,7 +86,17 @@ struct Error : std::runtime_error, kp::Status {
     Bits x;                                                                                              \
   };                                                                                                     \
   C10_HOST_DEVICE inline Name operator-(Name a) { return -float(a); }                                    \
-  KP_OPERATOR(Name, +) KP_OPERATOR(Name, -) KP_OPERATOR(Name, *) KP_OPERATOR(Name, /)
+  KP_OPERATOR(Name, +) KP_OPERATOR(Name, -) KP_OPERATOR(Name, *) KP_OPERATOR(Name, /)                    \
+  KP_COMPARISON(Name, <) KP_COMPARISON(Name, <=) KP_COMPARISON(Name, ==)                                 \
+  KP_COMPARISON(Name, >) KP_COMPARISON(Name, >=) KP_COMPARISON(Name, !=)
+
+// Without these, those of float and of CUDA's type would fit equally well.
+#define KP_COMPARISON(Name, op)                                                                          \
+  C10_HOST_DEVICE inline bool operator op(Name a, Name b) { return float(a) op float(b); }               \
+  template <class T, class = detail::Mixed<Name, T>>                                                     \
+  C10_HOST_DEVICE bool operator op(Name a, T b) { return float(a) op b; }                                \
+  template <class T, class = detail::Mixed<Name, T>>                                                     \
+  C10_HOST_DEVICE bool operator op(T a, Name b) { return a op float(b); }
 
 // With a float or a double the result has that type, and with an integer the narrow one.
 #define KP_OPERATOR(Name, op)                                                                            \
@@ -133,6 +143,7 @@ KP_NARROW_FLOAT(BFloat16, __nv_bfloat16, uint16_t, __float2bfloat16(value))
 KP_NARROW_FLOAT(Float8_e4m3fn, __nv_fp8_e4m3, uint8_t, detail::float8<__nv_fp8_e4m3>(value, __NV_SATFINITE, __NV_E4M3))
 KP_NARROW_FLOAT(Float8_e5m2, __nv_fp8_e5m2, uint8_t, detail::float8<__nv_fp8_e5m2>(value, __NV_NOSAT, __NV_E5M2))
 
+#undef KP_COMPARISON
 #undef KP_OPERATOR
 #undef KP_NARROW_FLOAT
 

@@ -112,6 +112,12 @@ def _to(tensor: Any, *arguments: Any, **keywords: Any) -> Any:
     return _moved(result, to_host=not is_gpu(device))
 
 
+def _default_device() -> Any:
+    """PyTorch's own function would make a tensor there."""
+    modes = [] if torch.compiler.is_compiling() else torch.overrides._get_current_function_mode_stack()
+    return next((mode.device for mode in reversed(modes) if isinstance(mode, _devices.DeviceContext)), None)
+
+
 def _placing(function: Callable[..., Any], takes_default: bool) -> Callable[..., Any]:
     """For one that makes a tensor, and takes `device`. Without that, it `takes_default` or else follows a tensor."""
 
@@ -120,7 +126,7 @@ def _placing(function: Callable[..., Any], takes_default: bool) -> Callable[...,
         given = next((one for one in arguments if isinstance(one, torch.Tensor)), None)
         device = keywords.get("device")
         if device is None and takes_default and given is None:
-            device = _devices.CURRENT_DEVICE
+            device = _default_device()
         keywords.pop("pin_memory", None)
         result = (
             function(*arguments, **keywords | {"device": _CPU}) if is_gpu(device) else function(*arguments, **keywords)

@@ -38,7 +38,9 @@ _TOKEN = lexer.token_pattern(
 _DIRECTIVE = re.compile(r"^[ \t]*#(.*)", re.M)
 _MACRO_WITH_PARAMETERS = re.compile(rf"\s*define\s+{lexer.NAME}\(")
 
-_DEFINED = "TDBR"  # nm's letters. Which weak symbols an object has is up to the host compiler
+_DEFINED = "TDBR"  # nm's letters
+_WEAK = "W"  # most of these are up to the host compiler, so they count only where a file may instantiate them itself
+_STANDARD = re.compile(r"_ZN?K?S")
 _MENTIONS_OF_A_USE = 2  # the first is its declaration, which a shared header shows to every op
 _MANGLED = re.compile(r"_Z(?P<nested>N[rVKRO]*)?")
 _LENGTH = re.compile(r"\d+")
@@ -148,9 +150,12 @@ class Fingerprints:
         """The plain sources that define each name."""
         homes = defaultdict(set)
         for path, source in self._builder.recipe.plain_objects().items():
+            tokens = self._file(source.path).counts
             for symbol in host.symbol_table(self._builder.compiler, Path(path).read_bytes()):
-                if symbol.letter in _DEFINED:
-                    homes[plain_name(symbol.name)].add(source)
+                name = plain_name(symbol.name)
+                may_be_instance = symbol.letter == _WEAK and not _STANDARD.match(symbol.name)
+                if symbol.letter in _DEFINED or (may_be_instance and tokens["template"] and tokens[name]):
+                    homes[name].add(source)
         return homes
 
     def _source_code(self, source: Source, sm: int) -> _Code:

@@ -1,5 +1,6 @@
 """`doit compare`."""
 
+import re
 import subprocess
 
 import pytest
@@ -49,13 +50,14 @@ def test_what_has_changed_is_listed_and_nothing_is_touched(tmp_path, shared_cach
 
     run = project.doit("compare", "HEAD")
     page = (project / "build/compare.md").read_text()
-    (row,) = [line for line in page.splitlines() if line.startswith("| twice ")]
+    (row,) = [line for line in page.splitlines() if line.startswith("| twice | dtype")]
     assert "| dtype=float32 STRIDE=1 → 32 | kernel | sm_80 |" in row
     assert "shared bytes 256 → 8,192" in row
     assert "bank conflicts 0 → 124" in row  # two warps each store and load, in 32 passes
     assert "bytes read" not in row
     assert "| src/fill.cu |  | newer | sm_80 | added |" in page
     assert "Unchanged: 2 of 4 kernels" in page
+    assert re.search(r"\| src/fill.cu \| sm_80 \| [\d.]+ kB \| [\d.]+ kB \| \+\d+ \|", page)
     assert "same" not in page
     assert "µs" not in page
     assert "bank conflicts 0 → 124" in run

@@ -42,6 +42,12 @@ def project(unbuilt, monkeypatch):
         (OP, "[tune]", "[tune]\ndefault = { A = 3 }", "tune.default: A = 3 is not among [1, 2, 4]"),
         (OP, "[tune]", "[tune]\ntolerate = ['all']", "tune.tolerate[0]"),
         (OP, "[tune]", "[[exclude]]\nwhen = { dtype = 'int8' }\nreason = 'r'\n[tune]", "unknown value of dtype 'int8'"),
+        (OP, "checks", "strides_like = { out = 'x' }\nchecks", "x is always contiguous; add it to `any_strides`"),
+        (OP, "checks", "strides_like = { x = 'out' }\nchecks", "strides_like: unknown result 'x'"),
+        (OP, "checks", "aligned = { x = { bytes = 16, when = 'm > 1' } }\nchecks", "aligned.x.when: "),
+        (OP, "checks", "aligned = { x = { bytes = 16, wen = 'n > 1' } }\nchecks", "did you mean 'when'?"),
+        (OP, "checks", "extends = '../gone.toml'\nchecks", "extends: kernels/gone.toml"),
+        (OP, "checks", "extends = 'op.toml'\nchecks", "belongs in each op's own op.toml"),
         (OP, "checks", "may_alias = [['ot', 'x']]\nchecks", "may_alias[0]: unknown tensor 'ot'; did you mean 'out'?"),
         (OP, "checks", "may_alias = [['x', 'x']]\nchecks", "may_alias[0]: name one tensor that the op writes"),
         (OP, "checks", "may_alias = [['out']]\nchecks", "may_alias[0]: name one tensor that the op writes"),
@@ -152,3 +158,21 @@ def test_no_emulator_takes_any_spelling_of_an_architecture(project, key):
     project.library(archs="'8.0 9.0'").edit(OP, "checks", f"no_emulator = {{ {key} = 'why' }}\nchecks")
     (op,) = read_library().ops
     assert op.no_emulator == {"sm_90": "why"}
+
+
+def test_an_op_takes_shared_keys_and_its_own_win(project):
+    shared = """
+        nvcc_flags = ["-DSHARED"]
+        variants = { dtype = ["bfloat16"] }
+        tolerance = { rtol = 0.25, atol = 0.25, absent = { atol = 1 } }
+        aligned = { x = 16, absent = 16 }
+        """
+    own = "extends = '../common.toml'\nnvcc_flags = ['-DOWN']\ntolerance = { atol = 0.5 }\nchecks"
+    project.write("kernels/common.toml", shared).edit(OP, "checks", own)
+    (op,) = read_library().ops
+    assert (op.nvcc_flags, op.rtol, op.atol, op.aligned) == (("-DSHARED", "-DOWN"), 0.25, 0.5, {"x": 16})
+    assert [variant["dtype"] for variant in op.variants] == ["float32", "float16"]
+
+    project.edit("kernels/common.toml", "aligned", "alined")
+    with pytest.raises(PipelineError, match=r"kernels/common.toml: unknown key 'alined'"):
+        read_library()

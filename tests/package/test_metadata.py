@@ -113,6 +113,16 @@ def test_an_sdist_holds_a_hidden_file_that_is_asked_for(here, tmp_path):
     assert in_sdist(tmp_path) == {"PKG-INFO", "pyproject.toml", "kernels/library.toml", ".version"}
 
 
+def test_an_sdist_holds_a_linked_folder_by_each_of_its_paths_and_no_link(here, tmp_path):
+    here.write("pyproject.toml", OURS).write("third_party/dep/dep.h", "").write("../outside.h", "text")
+    (here / "kernels/dep").symlink_to("../third_party/dep")
+    (here / "kernels/loop").symlink_to("..")
+    (here / "kernels/outside.h").symlink_to("../../outside.h")
+    assert in_sdist(tmp_path) >= {"third_party/dep/dep.h", "kernels/dep/dep.h", "kernels/outside.h"}
+    with tarfile.open(*tmp_path.glob("*.tar.gz")) as archive:
+        assert [member.name for member in archive if not member.isfile()] == []
+
+
 def test_a_wheel_leaves_out_the_users_files_that_are_excluded(here):
     here.write("pyproject.toml", f'{OURS}[tool.hatch.build]\nexclude = ["python/private"]').write(".gitignore", "*.py")
     sources = {"private/a.py": "kernels/../python/private/a.py", "b.py": "kernels/../python/b.py"}

@@ -1,11 +1,13 @@
 """From a project to a wheel that works in a new virtual environment."""
 
 import platform
+import re
 import shutil
 import subprocess
 import sys
 import tarfile
 import zipfile
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -152,25 +154,69 @@ def unpacked(project, folder):
     return wheel.name
 
 
-def test_nvidias_libraries_come_from_their_wheels(project, tmp_path):
-    """A small library stands in for cuBLAS, in the place that its wheel gives it."""
-    shared_library(project / "toolkit/libcublas.so.77", "int cublas(void) { return 1; }")
-    shared_library(tmp_path / "other/nvidia/cu77/lib/libcublas.so.77", "int cublas(void) { return 2; }")
-    project.sources("link_flags = ['-Ltoolkit', '-l:libcublas.so.77']", answer=calling("cublas"))
-    assert "needs libcublas.so.77, but no dependency in pyproject.toml has 'cublas'" in project.doit("wheel")
+@pytest.mark.parametrize(("name", "folder"), [("cublas", "nvidia/cu77/lib"), ("cutensor", "cutensor/lib")])
+def test_nvidias_libraries_come_from_their_wheels(project, tmp_path, name, folder):
+    """A small library stands in for each, in the place that its wheel gives it."""
+    shared_library(project / f"toolkit/lib{name}.so.77", "int theirs(void) { return 1; }")
+    shared_library(tmp_path / f"other/{folder}/lib{name}.so.77", "int theirs(void) { return 2; }")
+    project.sources(f"link_flags = ['-Ltoolkit', '-l:lib{name}.so.77']", answer=calling("theirs"))
+    assert f"needs lib{name}.so.77, but no dependency in pyproject.toml has '{name}'" in project.doit("wheel")
 
-    project.write("pyproject.toml", f"{PYPROJECT}dependencies = ['nvidia-cublas']").write("README.md", "")
+    project.write("pyproject.toml", f"{PYPROJECT}dependencies = ['nvidia-{name}']").write("README.md", "")
     assert "warning" not in project.doit("wheel")
     assert "manylinux" in unpacked(project, tmp_path / "site")
     assert sh(sys.executable, "-c", ANSWER, env={"PYTHONPATH": f"{tmp_path}/site:{tmp_path}/other"}) == "2\n"
 
 
-def test_a_library_that_will_not_be_found_is_named(project, tmp_path):
-    # With no name of its own, it is looked for at this path.
-    sh("gcc", "-shared", "-xc", "-", "-o", project / "kernels/libdep.so", input="int dep(void) { return 1; }")
-    run = project.sources("link_flags = ['kernels/libdep.so']", answer=calling("dep")).doit("wheel")
-    assert "warning: the wheel needs kernels/libdep.so, and will import only where" in run
+def test_a_wheel_names_no_path_of_this_machine_and_asks_for_no_executable_stack(project, tmp_path):
+    # With no name of its own, it would be looked for at the path that it was linked by.
+    nameless = project / "kernels/libdep.so"
+    flags = [f"-Wl,-rpath,{project / 'dep'}", "-Wl,-z,execstack"]
+    sh("gcc", "-shared", "-xc", "-", "-o", nameless, *flags, input="int dep(void) { return 1; }")
+    shutil.copy(nameless, project.write("kernels/py/a.py", "") / "kernels/py/own.so")
+    link_flags = [str(nameless), f"-Xlinker=-rpath={project / 'dep'}"]
+    project.sources(f"link_flags = {link_flags}\npython = 'py'", answer=calling("dep")).doit("wheel")
+    assert "manylinux" in unpacked(project, tmp_path)
+    shutil.rmtree(project.root)
+
+    libraries = list(tmp_path.glob("demo/*.so"))
+    assert len(libraries) == 3
+    for library in libraries:
+        described = sh("readelf", "--wide", "--dynamic", "--segments", library)
+        assert str(project.root) not in described
+        assert re.search(r"GNU_STACK.* RW ", described)
+    assert sh(sys.executable, "-c", ANSWER, cwd=tmp_path) == "1\n"
+
+
+def test_a_library_of_the_system_that_manylinux_does_not_promise_is_named(project, tmp_path):
+    run = project.sources("link_flags = ['-l:libzstd.so.1']", answer=calling("ZSTD_versionNumber")).doit("wheel")
+    assert "warning: the wheel needs libzstd.so.1, and will import only where" in run
     assert unpacked(project, tmp_path).endswith(f"-linux_{platform.machine()}.whl")
+
+
+def test_an_editable_install_follows_each_build(project, tmp_path):
+    project.sources(answer='extern "C" int demo_answer() { return 1; }')
+    project.write("pyproject.toml", PYPROJECT).write("README.md", "")
+    pip = [sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-index", "--target", tmp_path]
+    sh(*pip, "-Cdevice=emulator", f"-Ccache_dir={project.env['KP_CACHE_DIR']}", "-e", project.root)
+    answer = [sys.executable, "-c", f"import site; site.addsitedir('{tmp_path}'); {ANSWER}"]
+    assert sh(*answer) == "1\n"
+    project.edit("kernels/src/answer.cu", "1", "2").doit()
+    assert sh(*answer) == "2\n"
+
+
+def test_a_call_of_the_driver_links_and_loads_with_none_and_reaches_one(project, tmp_path):
+    source = """
+        #include <cuda.h>
+        extern "C" int demo_answer() { return cuMemsetD8(1, 20, 300); }
+        """
+    project.sources("link_flags = ['-lcuda']", answer=source).doit()
+    driver = "int cuMemsetD8_v2(long at, char value, long count) { return at + value + count; }"
+    shared_library(tmp_path / "libcuda.so.1", driver)
+    assert "libcuda" not in sh("readelf", "--dynamic", project / "build/lib/demo/libdemo.so")
+    ask = partial(sh, sys.executable, "-c", ANSWER, cwd=project / "build/lib")
+    assert ask(env={"LD_LIBRARY_PATH": str(tmp_path)}) == "321\n"
+    assert ask() != "321\n"
 
 
 def test_a_change_to_what_ships_is_noticed(project, tmp_path):

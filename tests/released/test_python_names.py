@@ -9,7 +9,7 @@ import pipeline
 
 TASKS = {"codegen", "check", "compile", "tune", "dispatch", "link", "verify"}
 COMMANDS = {"wheel", "doctor", "why", "graph", "report", "watch", "cache-stats", "cache-clear"}
-COMMANDS |= {"replay", "compare", "gpus", "_snapshot"}  # added since
+COMMANDS |= {"replay", "compare", "gpus", "sizes", "_snapshot", "_tested"}  # added since
 HIDDEN_TASKS = {"_device", "_editor"}
 
 
@@ -19,7 +19,8 @@ def without_types(function):
 
 
 def test_the_public_names():
-    assert sorted(pipeline.__all__) == ["CompileError", "PipelineError", "disable", "search", "shell"]
+    added = {"from_autograd", "from_torch"}
+    assert set(pipeline.__all__) == {"CompileError", "PipelineError", "disable", "search", "shell"} | added
 
 
 @pytest.mark.parametrize(

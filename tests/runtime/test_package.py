@@ -158,7 +158,9 @@ def test_the_signature_follows_the_schema(demo):
     )
 
 
-@pytest.mark.parametrize("convention", [{"cuda_stream": 5}, {"ptr": 5}, {"__cuda_stream__": lambda: (0, 5)}])
+@pytest.mark.parametrize(
+    "convention", [{"cuda_stream": 5}, {"native_handle": 5}, {"ptr": 5}, {"__cuda_stream__": lambda: (0, 5)}]
+)
 def test_a_stream_object_of_any_framework_gives_its_handle(demo, convention):
     with pytest.raises(ValueError, match=r"stream 5$"):
         call(demo, eps=7, stream=SimpleNamespace(**convention))

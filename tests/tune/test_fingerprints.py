@@ -175,6 +175,16 @@ def test_plain_sources_count_if_they_may_be_called(here, fingerprint):
     assert fingerprint() != before
 
 
+def test_a_plain_source_that_only_instantiates_a_template_counts(here, fingerprint):
+    here.library("sources = ['*.cpp']", archs="'9.0'")
+    here.write(KERNEL, SOURCE + "template <class> int size(); int f() { return size<int>(); }")
+    here.write("kernels/twice/fast.h", "")
+    here.write("kernels/size.cpp", "template <class> int size() { return 1; } template int size<int>();")
+    before = fingerprint()
+    here.edit("kernels/size.cpp", "1;", "2;")
+    assert fingerprint() != before
+
+
 @pytest.mark.parametrize(
     ("symbol", "name"), [("f", "f"), ("_Z2f13Arg", "f1"), ("_ZNK2my3Box4sizeEv", "size"), ("_ZN3BoxC1Ev", "Box")]
 )

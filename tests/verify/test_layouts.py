@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from pipeline import PipelineError
 from pipeline.verify import layouts
 from pipeline.verify.layouts import Layout, Quirk
 from pipeline.verify.placement import of_check
@@ -94,3 +95,47 @@ def test_of_the_large_checks_only_the_one_likeliest_to_use_vectors_is_taken(deri
 def test_a_check_with_empty_results_calls_no_kernel(read_op):
     op = read_op(rows_op("{ rows = 0, cols = 8 }, { rows = 1, cols = 8 }"))
     assert [str(check) for check in op.calling(op.checks, op.variants[0])] == ["rows=1 cols=8"]
+
+
+def channels_op(more='any_strides = ["x"]\nstrides_like = { out = "x" }'):
+    return f"""
+        schema = "f(Tensor x) -> Tensor out"
+        checks = [{{ b = 2, c = 3, n = 4 }}]
+        shapes = {{ x = ["b", "c", "n"], out = ["b", "c", "n"] }}
+        variants = {{ dtype = ["float32"] }}
+        {more}
+        """
+
+
+CHANNEL_LAST = """
+    def reference(x): return x
+    def inputs(rng, b, c, n): return {"x": rng.normal(size=(b, n, c)).swapaxes(1, 2)}
+    """
+
+
+def innermost(trial, name):
+    return of_check(trial, name).strides.index(1)
+
+
+def test_an_array_from_inputs_keeps_its_order_and_a_result_follows_it(first_trial):
+    trial = first_trial(channels_op(), CHANNEL_LAST)
+    assert innermost(trial, "x") == 1
+    assert of_check(trial, "out").strides == (12, 1, 3)
+
+
+@pytest.mark.parametrize("more", ["", 'strided = ["x"]'])
+def test_an_order_that_the_op_refuses_is_an_error(first_trial, more):
+    with pytest.raises(PipelineError, match=r"order \[0, 2, 1\] in memory, a layout that the op refuses"):
+        first_trial(channels_op(more), CHANNEL_LAST).case()
+
+
+def test_tensors_are_transposed_together_with_each_dimension_innermost(derived):
+    reordered = [trial for trial in derived(channels_op()) if trial.layout.quirk == Quirk.REORDERED]
+    assert [(innermost(trial, "x"), innermost(trial, "out")) for trial in reordered] == [(0, 0), (1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize(("cols", "offset"), [(8, 4), (7, 1)])
+def test_an_alignment_holds_only_where_its_condition_does(derived, cols, offset):
+    aligned = 'aligned = { x = { bytes = 16, when = "cols * itemsize % 16 == 0" } }'
+    trials = derived(rows_op(f"{{ rows = 6, cols = {cols} }}", aligned))
+    assert [placement.offset for placement in with_quirk(trials, Quirk.OFFSET)] == [offset]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pipeline import PipelineError
 from pipeline.store.inputs import Checker, existing
 from tests.support.references import load
 
@@ -47,3 +48,23 @@ def test_none_of_pytorchs_modules_is_an_input():
     reference.call("reference")
     assert {path for path in existing(reference.inputs) if not path.endswith("/RECORD")} == {"kernels/add/reference.py"}
     assert Checker().change(reference.inputs) is None
+
+
+IN_PLACE = """
+    schema = "f(Tensor x, Tensor! state, Tensor! out, bool unused) -> ()"
+    checks = [{ n = 3, unused = true }]
+    shapes = { x = ["n"], state = ["n"], out = ["n"] }
+    variants = { dtype = ["float32"] }
+    """
+
+
+def test_a_function_of_tensors_writes_what_it_takes_and_returns_the_rest(first_trial):
+    reference = "from pipeline import from_torch\nreference = from_torch(lambda state, x: state.copy_(x).neg())"
+    case = first_trial(IN_PLACE, reference).case()
+    assert case.expected["state"].tolist() == case.arguments["x"].tolist() == (-case.expected["out"]).tolist()
+
+
+def test_a_misspelt_gradient_is_named(first_trial):
+    made = "from_autograd(lambda x: x * x, grad_outputs=['state'], gradients={'otu': 'x'})"
+    with pytest.raises(PipelineError, match="'otu'; did you mean 'out'"):
+        first_trial(IN_PLACE, f"from pipeline import from_autograd\nreference = {made}").case()

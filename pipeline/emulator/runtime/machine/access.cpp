@@ -154,6 +154,7 @@ Region& Access::find_shared(int lane, uint32_t address) {
 
 Region& Access::find_global(int lane, uint64_t address, size_t bytes) {
   if (Region* region = find_region(address, bytes)) return *region;
+  if (Region* region = find_borrowed_near(address)) return *region;
   const char* what = "";
   if (is_host_memory(address)) what = options.tuning ? ", which is a host pointer" : ", which is in no tensor";
   fault(Error::illegal_address, "out of bounds: %s uses the address %#lx%s%s", warp_.thread(lane).c_str(), address,

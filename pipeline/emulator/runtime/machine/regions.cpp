@@ -16,6 +16,7 @@ namespace {
 constexpr size_t usual_margin = 16 << 20;
 // An index that has overflowed 32 bits lands this far before a tensor of doubles.
 constexpr size_t margin_of_smoke_run = size_t(1) << 34;
+constexpr size_t borrowed_margin = 1024;  // anything may lie beside a caller's tensor, so it is small
 constexpr size_t largest_allocation = size_t(1) << 36;
 constexpr size_t largest_of_smoke_run = size_t(1) << 40;
 
@@ -163,6 +164,15 @@ Region* find_region(uint64_t address, size_t bytes) {
     if (region.holds(address, bytes) && (!best || best->read_only)) best = &region;
   }
   return best;
+}
+
+Region* find_borrowed_near(uint64_t address) {
+  auto distance = [&](const Region& region) {
+    return address < region.start ? region.start - address : address - std::min(address, region.start + region.size);
+  };
+  auto nearest = std::min_element(borrowed.begin(), borrowed.end(),
+                                  [&](const Region& a, const Region& b) { return distance(a) < distance(b); });
+  return nearest != borrowed.end() && distance(*nearest) < borrowed_margin ? &*nearest : nullptr;
 }
 
 void fill_unwritten(Span span, const void* reader, std::string (*describe)(Span, const void*), const void* context) {

@@ -108,6 +108,7 @@ void give_back_all();
 
 // The region that holds these bytes, or else one that they are near, or null.
 Region* find_region(uint64_t address, size_t bytes);
+Region* find_borrowed_near(uint64_t address);  // to blame for an access that is in none
 
 // Gives unwritten bytes the value that `options` asks for. `describe` is called only for a reader's first time.
 void fill_unwritten(Span span, const void* reader, std::string (*describe)(Span, const void*), const void* context);

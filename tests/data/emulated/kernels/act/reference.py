@@ -1,0 +1,2 @@
+def reference(x, mode):
+    return 2 * x

@@ -104,7 +104,9 @@ def _suitability(library: Library, gpu: Model) -> tuple[int, int]:
 def _with_lines(builder: Builder, gpu: Model, target: Target) -> Builder:
     """It compiles plain sources for the one GPU."""
     recipe = builder.recipe
-    lines = () if cmdline.has(recipe.nvcc_flags, *_LINES) else _LINES[:1]
+    # With lines of the user's own, the objects are those of the library. Others never ship, and compressing is slow.
+    added = ["-lineinfo", *(["--compress-mode=none"] if builder.compression(recipe.nvcc_flags) else [])]
+    lines = () if cmdline.has(recipe.nvcc_flags, *_LINES) else added
     sources = tuple(
         replace(source, targets=(archs.serving(source.targets, gpu.sm) or min(source.targets),))
         for source in recipe.sources

@@ -18,6 +18,7 @@ CUDA = 2
 
 _DLPACK_DEFAULT_STREAM = 1  # which CUDA calls 0
 _PACKED = "float4_e2m1fn_x2"
+_NUMPYS_ALIASES = {"bool_": "bool", "longlong": "int64", "ulonglong": "uint64"}
 
 
 class NeedsGradient(ValueError):
@@ -105,7 +106,8 @@ class NumPy(Framework):
     def export(self, tensor: Any, written: bool, stream: int, dtypes: Dtypes) -> tuple[DLTensor, object]:
         if written and not tensor.flags.writeable:
             raise ValueError("the array is read-only, and the op writes to it")
-        name = tensor.dtype.name
+        name = tensor.dtype.type.__name__  # `dtype.name` would run NumPy's Python in every call
+        name = _NUMPYS_ALIASES.get(name, name)
         if name not in dtypes or not tensor.dtype.isnative:
             raise ValueError(f"the dtype {tensor.dtype} is not supported")
         if not tensor.flags.aligned or any(stride % tensor.itemsize for stride in tensor.strides):

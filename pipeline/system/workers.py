@@ -79,7 +79,8 @@ class Worker:
 
     def __init__(self, env: Mapping[str, str] = {}, cwd: Path | None = None) -> None:
         self.cwd = cwd
-        self.env = {"OPENBLAS_NUM_THREADS": "1", **env}
+        # Threads that wait for one another on busy cores make a small product a thousand times as slow.
+        self.env = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **env}
         self.loaded: set[str] = set()  # the libraries that callers have had it load since it last started
         self._group: Group | None = None
 
@@ -151,7 +152,7 @@ class Worker:
                 break
             if time.monotonic() > deadline:
                 raise WorkerTimeout(f"it did not finish in {timeout:g} s{self._printed()}")
-        if group.killed:
+        if group.killed or jobs.current().group.killed:  # the second may have reached the worker first
             raise Stopped
         raise WorkerDied(f"the worker {self._ending()} and gave no result{self._printed()}")
 

@@ -33,6 +33,8 @@ def start(config: pytest.Config, gpu: str, most_steps: int) -> "Session":
         config.add_cleanup(lambda: os.environ.__delitem__(_BUILT))
     manifest = files.unpack(tested.manifest_in(folder).read_bytes(), Manifest)
     watcher = Watcher(manifest, root, most_steps)
+    if "PYTEST_XDIST_WORKER" in os.environ:  # as in our own workers, since PyTorch now computes on the CPU
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     if importlib.util.find_spec("torch"):
         from pipeline.testing import torch_cuda, torch_tensors
 

@@ -91,7 +91,7 @@ def _run(trial: Trial, entry: Entry, steps: int, chosen: Mapping[str, Any] = {})
     except CannotEmulate:  # the rest of the host code rests on results that were never computed
         return Smoked(device.launched())
     except Failure as failure:
-        return Smoked(device.launched(), failure)
+        return Smoked(device.launched(), failure.with_traceback(None))  # which would keep the arrays' addresses
     wrapped = (_wrapped(name, array) for name, array in arrays.items() if steps and device.is_whole())
     return Smoked(device.launched(), next(filter(None, wrapped), None))
 

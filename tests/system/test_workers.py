@@ -58,6 +58,10 @@ def test_work_happens_in_one_other_process(worker):
     assert worker.call(os.getpid) == pid
 
 
+def test_a_library_in_a_worker_starts_no_threads_of_its_own(worker):
+    assert [worker.call(os.getenv, f"{library}_NUM_THREADS") for library in ("OMP", "OPENBLAS")] == ["1", "1"]
+
+
 def test_a_compile_error_arrives_whole(worker):
     with pytest.raises(CompileError) as raised:
         worker.call(fail, "compile")

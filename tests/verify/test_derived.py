@@ -10,24 +10,32 @@ import pytest
 from msgspec.structs import replace
 
 from pipeline.device.device import Emulator
+from pipeline.device.outcome import Declined
 from pipeline.model import space
 from pipeline.model.op import Workload
 from pipeline.model.size_rules import ANY_SIZE, parse_requirement
 from pipeline.system.workers import Worker
+from pipeline.verify import smoke
 from pipeline.verify.candidate_run import CandidateRun, Duties
 from pipeline.verify.trial_worker import TrialWorker
 from tests.support.projects import ROOT, kernel_file
 
 
 @pytest.fixture(scope="module")
-def ship(new_project):
-    """Runs an op as it would be if it shipped, with one of its bugs and with other keys in op.toml."""
+def replayed(new_project):
     project = new_project().library(archs='["9.0"]')
     shutil.copytree(ROOT / "tests/data/derived", project / "kernels", dirs_exist_ok=True)
     plans = {}
     for name in ("shift", "scores"):
         project.doit("replay", name)
         plans[name] = pickle.loads((project / f"build/replay/{name}/plan.pickle").read_bytes())
+    return project, plans
+
+
+@pytest.fixture(scope="module")
+def ship(replayed):
+    """Runs an op as it would be if it shipped, with one of its bugs and with other keys in op.toml."""
+    project, plans = replayed
 
     def ship(name, bug, sizes=(), **keys):
         plan = plans[name]
@@ -127,6 +135,15 @@ GAPS = {
 def test_what_fails_loudly_is_a_gap(ship, bug):
     run = ship("shift", bug)
     assert not run.has_failed and all(words in said(run) for words in GAPS[bug]), said(run)
+
+
+def test_a_sweep_that_is_mostly_refused_does_not_run_out_of_addresses(replayed):
+    project, plans = replayed
+    first = plans["shift"].usual[0]
+    refused = replace(first, workload=Workload(first.workload.values | {"cols": 3, "bug": "ragged, declined"}))
+    with Worker(cwd=project.root) as worker:
+        found = worker.call(smoke.record, [refused] * 2000, plans["shift"].entry.apart())
+    assert [type(one.failure) for one in found] == [Declined] * 2000
 
 
 def test_a_kernel_that_is_too_dear_to_reach_comes_with_the_call_that_would(ship):

@@ -18,7 +18,7 @@ cudaError_t allocate_for(void** address, size_t bytes, const char* name, Visibil
   return on_device([&] {
     if (!stream) break_capture(format("it allocates %s other than by cudaMallocAsync", name));
     Region* region = allocate(bytes, name);
-    if (!region && options.is_smoke_run) fault(Error::unsupported, "so large an allocation");
+    if (!region && options.is_smoke_run && is_in_call()) fault(Error::unsupported, "so large an allocation");
     if (!region) return refuse(cudaErrorMemoryAllocation, "out of memory");
     if (visibility == Visibility::host_too) region->mark_written(0, bytes);  // we don't see what host code writes
     if (visibility == Visibility::device_only && options.tuning) keep_host_out(*region);

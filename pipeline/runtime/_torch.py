@@ -68,6 +68,7 @@ class _CustomOp:
         self._defaults = list(registration.defaults.values())
         self._stand_ins = [(self._positions[name], value) for name, value in registration.stand_ins.items()]
         self._overload = _overload(name)
+        self._positional = sum(not argument.kwarg_only for argument in self._overload._schema.arguments)
         if registration.inner_schema:
             self._register_with_inner(name, registration.inner_schema)
         else:
@@ -111,7 +112,9 @@ class _CustomOp:
         values = [_for_torch(parameter, value) for parameter, value in zip(self._arguments, arguments)]
         if self._has_device:
             values.append(None if like is None else like.device)
-        return self._overload(**dict(zip(self._names, values)))
+        # torch.compile has rules of its own for the keyword `out`, so only what must be is passed by name.
+        count = self._positional
+        return self._overload(*values[:count], **dict(zip(self._names[count:], values[count:])))
 
     def _real(self, /, *args: Any, **keywords: Any) -> Any:
         arguments = self._completed(args, keywords)

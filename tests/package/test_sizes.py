@@ -11,6 +11,7 @@ import pytest
 
 from pipeline.model.library import read_library
 from pipeline.package import sizes, wheel
+from tests.dispatch.test_table import tuning_file
 from tests.support.projects import FILL, kernel_file
 
 # Machine code that compresses well.
@@ -58,6 +59,19 @@ def test_device_code_is_compressed_unless_the_user_has_chosen(project):
     assert stored(project)["sm_80"] > 3 * compressed
 
 
+def shipped_kernels(project):
+    symbols = subprocess.check_output(["nm", project / "build/lib/demo/libdemo.so"], text=True)
+    return len(re.findall(r" t _Z(?!\d+__device_stub)\w*6kernelE?PKfPfi$", symbols, re.M))
+
+
+def test_a_winner_with_the_code_of_the_default_adds_none(project):
+    source = kernel_file("twice", launch="kernel<<<(n + 63) / 64, 64, MODE / 2, stream>>>")
+    project.op(source=source, tune="params = { MODE = [0, 1, 2, 3] }")
+    project.write("kernels/twice/tuning/a100.json", tuning_file("A100", (1, 1), (1000, 2), (100_000, 3))).doit()
+    assert shipped_kernels(project) == 2
+    assert [project.package().twice(np.ones(n, "float32")).min() for n in (1, 1000, 100_000)] == [2, 2, 2]
+
+
 def test_candidates_with_the_same_code_ship_once(project):
     """MODE 0 and 1 are the same, and MODE 2 differs from them only in its host code."""
     launch = 'KP_CHECK(MODE < 2 || n != 7, "it differs"); kernel<<<(n + 63) / 64, 64, 0, stream>>>'
@@ -72,8 +86,7 @@ def test_candidates_with_the_same_code_ship_once(project):
         """,
     )
     project.edit("kernels/twice/reference.py", "(x)", "(x, MODE)").doit()
-    symbols = subprocess.check_output(["nm", project / "build/lib/demo/libdemo.so"], text=True)
-    assert len(re.findall(r" t _Z(?!\d+__device_stub)\w*6kernelE?PKfPfi$", symbols, re.M)) == 2
+    assert shipped_kernels(project) == 2
 
     twice, x = project.package().twice, np.ones(7, "float32")
     assert twice(x, 0).tolist() == twice(x, 1).tolist() == [2] * 7

@@ -77,6 +77,16 @@ def test_a_plain_call_takes_the_registered_backward_and_a_compiled_one_its_layou
     torch.library.opcheck(torch.ops.demo.gain.default, (x, weight), test_utils="test_faketensor")
 
 
+def test_a_channel_last_argument_called_out_breaks_no_graph(demo, torch):
+    def model(x):
+        demo.negate(x, out := torch.empty_like(x))
+        return out
+
+    demo.register_torch_ops()
+    x = torch.from_numpy(in_order((0, 2, 1)))
+    assert torch.compile(model, fullgraph=True, backend="aot_eager")(x).equal(-x)
+
+
 @pytest.mark.parametrize(
     ("op", "old", "new", "message"),
     [

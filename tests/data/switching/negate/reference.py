@@ -1,0 +1,2 @@
+def reference(x, out):
+    out[...] = -x

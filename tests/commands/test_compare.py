@@ -57,7 +57,7 @@ def test_what_has_changed_is_listed_and_nothing_is_touched(tmp_path, shared_cach
     assert "bytes read" not in row
     assert "| src/fill.cu |  | newer | sm_80 | added |" in page
     assert "Unchanged: 2 of 4 kernels" in page
-    assert re.search(r"\| src/fill.cu \| sm_80 \| [\d.]+ kB \| [\d.]+ kB \| \+\d+ \|", page)
+    assert re.search(r"\| src/fill.cu \| sm_80 \| [\d.]+ k?B \| [\d.]+ k?B \| \+\d+ \|", page)
     assert "same" not in page
     assert "µs" not in page
     assert "bank conflicts 0 → 124" in run

@@ -173,6 +173,7 @@ def test_the_library_in_kernels_has_the_same_machine_code(new_project):
         project = new_project()
         for path in (ROOT / "kernels").rglob("*.*"):
             project.write(path.relative_to(ROOT), path.read_bytes())
+        project.edit("kernels/library.toml", "include_dirs", 'nvcc_flags = ["--no-compress"]\ninclude_dirs')
         project.doit("compile:softmax", "compile:matmul", "archs=8.0", f"group={group}")
         found.append([machine_code(project, op) for op in ("softmax", "matmul")])
         assert len(project.objects("build/obj")) in (range(3, 5) if group == "on" else [6])

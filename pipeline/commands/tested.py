@@ -46,6 +46,7 @@ class Rules(Struct, frozen=True):
 class Manifest(Struct, frozen=True):
     name: str
     gpu: Model
+    cuda_version: str  # such as 13.0
     rules: dict[str, Rules]
     not_emulated: dict[str, str]  # the reason, by op
     kernels: dict[str, str]  # how to name each, by its symbol
@@ -91,7 +92,8 @@ def write(context: BuildContext, words: Sequence[str]) -> str:
     for source in builder.recipe.plain_objects().values():
         kernels |= _kernels(builder.compile_source(source), target, {None: source.name})
     rules = {op.name: _rules(op) for op in served}
-    files.write(manifest_in(folder), files.pack(Manifest(library.name, gpu, rules, not_emulated, kernels)))
+    version, _, _ = builder.toolchain().version.rpartition(".")
+    files.write(manifest_in(folder), files.pack(Manifest(library.name, gpu, version, rules, not_emulated, kernels)))
     return f"wrote {folder / library.name}, as {gpu}"
 
 

@@ -39,7 +39,7 @@ def start(config: pytest.Config, gpu: str, most_steps: int) -> "Session":
         from pipeline.testing import torch_cuda, torch_tensors
 
         torch_tensors.disguise(manifest.name)
-        torch_cuda.imitate(manifest.gpu)
+        torch_cuda.imitate(manifest.gpu, manifest.cuda_version)
         watcher.is_on_host = torch_tensors.is_on_host
     watcher.import_package(folder / manifest.name)
     return Session(manifest, watcher)

@@ -1,9 +1,10 @@
 """`torch.cuda`, as tests use it, for the GPU that the emulator is. All work is done when a call returns."""
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 import pytest
@@ -15,30 +16,33 @@ torch: Any = importlib.import_module("torch")
 _Stream: Any = torch.Stream
 _Event: Any = torch.Event
 
-_MEMORY = 1 << 32  # these five as in the emulator's device.cpp
+_MEMORY = 1 << 32  # these six as in the emulator's device.cpp
+_CACHE = 4 << 10
 _FEW_MULTIPROCESSORS = 4
 _DEFAULT_SHARED = 48 << 10
 _REGISTERS = 65536
 _WARP = 32
 _FIRST_WITH_BFLOAT16 = 80
 
-_DOING_NOTHING = "init synchronize set_device set_stream empty_cache ipc_collect reset_peak_memory_stats _sleep".split()
+_DOING_NOTHING = "init synchronize set_device set_device_index set_stream empty_cache ipc_collect _sleep".split()
+_RESETTING_COUNTS = "reset_peak_memory_stats reset_max_memory_allocated reset_accumulated_memory_stats".split()
 _COUNTING_MEMORY = "memory_allocated max_memory_allocated memory_reserved max_memory_reserved".split()
 
 
-def imitate(gpu: Model) -> None:
+def imitate(gpu: Model, cuda_version: str) -> None:
     properties = _properties(gpu)
     stream = Stream()
     answers = {
-        **dict.fromkeys(_DOING_NOTHING),
+        **dict.fromkeys([*_DOING_NOTHING, *_RESETTING_COUNTS]),
         **dict.fromkeys(_COUNTING_MEMORY, 0),
         "is_available": True,
         "is_initialized": True,
         "device_count": 1,
         "current_device": 0,
+        "current_device_index": 0,
+        "current_accelerator": torch.device(GPU.type),
         "get_device_properties": properties,
         "get_device_name": properties.name,
-        "get_device_capability": (properties.major, properties.minor),
         "is_bf16_supported": gpu.sm >= _FIRST_WITH_BFLOAT16,
         "mem_get_info": (_MEMORY, _MEMORY),
         "current_stream": stream,
@@ -46,19 +50,20 @@ def imitate(gpu: Model) -> None:
         "is_current_stream_capturing": False,
         "stream": contextlib.nullcontext(),
     }
-    fakes = {name: _giving(answer) for name, answer in answers.items()}
-    generator = torch.default_generator
-    fakes |= {"manual_seed": generator.manual_seed, "manual_seed_all": generator.manual_seed}
-    fakes["get_rng_state"] = lambda device=None: generator.get_state()
-    fakes["set_rng_state"] = lambda state, device=None: generator.set_state(state)
-    for name, fake in fakes.items():
-        setattr(torch.cuda, name, for_users(getattr(torch.cuda, name), fake))
+    capability = {"get_device_capability": (properties.major, properties.minor)}  # torch.accelerator means another
+    for module, own in [(torch.cuda, answers | capability), (torch.accelerator, answers)]:
+        for name in own.keys() & vars(module):
+            setattr(module, name, for_users(getattr(module, name), _giving(own[name])))
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, _giving(None))
     torch.cuda.Stream, torch.cuda.Event, torch.cuda.CUDAGraph = Stream, Event, Graph
     torch.cuda.device.__init__ = torch.cuda.device.__enter__ = torch.cuda.device.__exit__ = _giving(None)
     torch.Tensor.record_stream = _giving(None)
-    _take_gpu_for_cpu()
+    if not torch.version.cuda:
+        version = property(for_users(_giving(None), _giving(cuda_version)))
+        torch.version.__class__ = type("Version", (ModuleType,), {"cuda": version})
+    _share_generator()
+    _share_autocast()
 
 
 def _properties(gpu: Model) -> SimpleNamespace:
@@ -74,6 +79,7 @@ def _properties(gpu: Model) -> SimpleNamespace:
         shared_memory_per_block_optin=own.block_shared_kib << 10,
         shared_memory_per_multiprocessor=own.shared_kib << 10,
         total_memory=_MEMORY,
+        L2_cache_size=_CACHE,
         warp_size=_WARP,
     )
 
@@ -82,24 +88,59 @@ def _giving(answer: object) -> Callable[..., Any]:
     return lambda *_arguments, **_keywords: answer
 
 
-def _take_gpu_for_cpu() -> None:
-    """In what names a device and makes no tensor."""
-    real_generator, start_autocast = torch.Generator, torch.autocast.__init__
+def _share_generator() -> None:
+    """The GPU's is the CPU's."""
+    real, default = torch.Generator, torch.default_generator
 
-    class Kind(type(real_generator)):  # type: ignore[misc]
+    class Kind(type(real)):  # type: ignore[misc]
         def __call__(cls, device: Any = "cpu") -> Any:
-            return real_generator("cpu" if is_gpu(device) else device)
+            return real("cpu" if is_gpu(device) else device)
 
         def __instancecheck__(cls, value: object) -> bool:
-            return isinstance(value, real_generator)
+            return isinstance(value, real)
 
+    torch.Generator = Kind("Generator", (real,), {})
+    for module in (torch.cuda, torch.cuda.random):  # torch.compile wants another object for each name
+        module.manual_seed = lambda seed: default.manual_seed(int(seed))
+        module.manual_seed_all = lambda seed: default.manual_seed(int(seed))
+        module.initial_seed = lambda: default.initial_seed()
+        module.get_rng_state_all = lambda: [default.get_state()]
+        module.get_rng_state = lambda device=None: default.get_state()
+        module.set_rng_state = lambda new_state, device=None: default.set_state(new_state)
+
+
+def _share_autocast() -> None:
+    """Likewise."""
+    start = torch.autocast.__init__
+
+    @functools.wraps(start)  # torch.compile reads its signature
     def autocast(self: Any, device_type: str, dtype: Any = None, *more: Any, **keywords: Any) -> None:
-        if device_type == "cuda":
+        if device_type == GPU.type:
             device_type, dtype = "cpu", dtype or torch.float16
-        start_autocast(self, device_type, dtype, *more, **keywords)
+        start(self, device_type, dtype, *more, **keywords)
 
-    torch.Generator = Kind("Generator", (real_generator,), {})
     torch.autocast.__init__ = autocast
+    torch.autocast.__enter__, torch.autocast.__exit__ = map(
+        _mirrored, (torch.autocast.__enter__, torch.autocast.__exit__)
+    )
+    torch.amp.custom_fwd, torch.amp.custom_bwd = map(_for_cpu, (torch.amp.custom_fwd, torch.amp.custom_bwd))
+
+
+def _mirrored(change: Callable[..., Any]) -> Callable[..., Any]:
+    """A library's own Python asks for the state of the GPU's autocast, to cast what it gives a kernel."""
+
+    def mirror(*arguments: Any) -> Any:
+        result = change(*arguments)
+        is_enabled = torch.is_autocast_enabled("cpu")
+        torch.set_autocast_enabled(GPU.type, is_enabled)
+        torch.set_autocast_dtype(GPU.type, torch.get_autocast_dtype("cpu") if is_enabled else torch.float16)
+        return result
+
+    return mirror
+
+
+def _for_cpu(decorator: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments, **keywords: decorator(*arguments, **keywords | {"device_type": "cpu"})
 
 
 class Stream(_Stream):  # type: ignore[misc]

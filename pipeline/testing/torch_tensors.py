@@ -39,13 +39,18 @@ def disguise(package: str) -> None:
     tensor.cpu = lambda x, **options: _moved(_real.cpu(x, **options), to_host=True)
     tensor.type_as = lambda x, other: _to(x, other)
     tensor.pin_memory = lambda x, device=None: x
+    deep_copy = tensor.__deepcopy__
+    tensor.__deepcopy__ = lambda x, memo: _marked(deep_copy(x, memo), is_on_host(x))
 
     constructors = {function.__name__ for function in _devices._device_constructors()}
     for name in [name for name in [*constructors, *_LIKE] if hasattr(torch, name)]:
-        setattr(torch, name, _placing(getattr(torch, name), takes_default=name in constructors))
+        setattr(torch, name, _placing(getattr(torch, name)))
         torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")
     for name in _NEW:
-        setattr(tensor, name, _placing(getattr(_real, name), takes_default=False))
+        setattr(tensor, name, _placing(getattr(_real, name)))
+    torch.fft.fftfreq, torch.fft.rfftfreq = _placing(torch.fft.fftfreq), _placing(torch.fft.rfftfreq)
+    torch.get_default_device = for_users(torch.get_default_device, _named_default_device)
+    torch.serialization.register_package(0, lambda _: None, lambda memory, place: memory if "cuda" in place else None)
     from_numpy = torch.from_numpy
     torch.from_numpy = lambda array: _marked(from_numpy(array), is_host=True)
     _Marking().__enter__()
@@ -92,7 +97,10 @@ def _marked(tensor: Any, is_host: bool) -> Any:
 def _moved(tensor: Any, to_host: bool) -> Any:
     if torch.compiler.is_compiling() or not _has_memory(tensor) or is_on_host(tensor) == to_host:
         return tensor
-    return _marked(tensor.clone(), to_host)
+    moved = _marked(tensor.clone(), to_host)
+    if moved.grad_fn:
+        moved.grad_fn.register_hook(lambda gradients, _: (_moved(gradients[0], not to_host),))
+    return moved
 
 
 def _to(tensor: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -118,20 +126,25 @@ def _default_device() -> Any:
     return next((mode.device for mode in reversed(modes) if isinstance(mode, _devices.DeviceContext)), None)
 
 
-def _placing(function: Callable[..., Any], takes_default: bool) -> Callable[..., Any]:
-    """For one that makes a tensor, and takes `device`. Without that, it `takes_default` or else follows a tensor."""
+def _named_default_device() -> Any:
+    device = _default_device()
+    return GPU if is_gpu(device) else device or _CPU
+
+
+def _placing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For one that makes a tensor, and takes `device`. Without that, it follows a tensor, or else the default."""
 
     @functools.wraps(function)
     def place(*arguments: Any, **keywords: Any) -> Any:
-        given = next((one for one in arguments if isinstance(one, torch.Tensor)), None)
+        given = next((one for one in (*arguments, *keywords.values()) if isinstance(one, torch.Tensor)), None)
         device = keywords.get("device")
-        if device is None and takes_default and given is None:
+        if device is None and given is None:
             device = _default_device()
         keywords.pop("pin_memory", None)
         result = (
             function(*arguments, **keywords | {"device": _CPU}) if is_gpu(device) else function(*arguments, **keywords)
         )
-        if torch.compiler.is_compiling() or (device is None and (given is not None or not takes_default)):
+        if torch.compiler.is_compiling() or (device is None and given is not None):
             return result
         if device is not None and not is_gpu(device) and _knows(sys._getframe(1)):
             return result

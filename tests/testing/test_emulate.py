@@ -49,7 +49,7 @@ def first_run(tested):
 
 def test_each_test_ends_as_its_name_says(first_run):
     run, ended = first_run
-    assert len(ended) == 24, run
+    assert len(ended) == 31, run
     assert {name: how for name, (how, _) in ended.items()} == {name: name.split("_")[1] for name in ended}, run
 
 

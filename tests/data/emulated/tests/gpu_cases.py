@@ -1,5 +1,8 @@
 """Tests as a library has them, for a GPU. The second word of a name says how it must end."""
 
+import copy
+import io
+
 import demo
 import pytest
 import torch
@@ -19,7 +22,15 @@ MAKERS = {
     "module": lambda: torch.nn.Linear(1, 100).cuda()(torch.ones(1, device="cuda")).detach(),
     "module's keyword": lambda: torch.nn.Linear(1, 100, device="cuda").bias.detach(),
     "module's to": lambda: torch.nn.Linear(1, 100).to("cuda").bias.detach(),
+    "accelerator": lambda: torch.ones(100, device=torch.accelerator.current_accelerator()),
+    "frequencies": lambda: torch.fft.fftfreq(100, device="cuda"),
+    "loaded": lambda: torch.load(saved(torch.ones(100)), map_location="cuda"),
 }
+
+
+def saved(tensor):
+    torch.save(tensor, file := io.BytesIO())
+    return io.BytesIO(file.getvalue())
 
 
 @pytest.mark.parametrize("maker", MAKERS)
@@ -36,6 +47,48 @@ def test_passed_tensors(maker):
 def test_passed_default_device():
     with torch.device("cuda"):
         assert demo.act(torch.ones(2)).tolist() == [2, 2]
+        assert torch.get_default_device() == torch.device("cuda:0")
+    assert torch.get_default_device() == torch.device("cpu")
+
+
+def test_passed_what_stays_on_the_host():
+    x = torch.normal(0, 1, (2,), requires_grad=True)
+    (3 * x.cuda()).sum().backward()
+    assert x.grad.tolist() == [3, 3]
+    assert not any(one.is_cuda for one in (x, x.grad, copy.deepcopy(x)))
+
+
+def test_passed_seeds():
+    torch.cuda.random.manual_seed(7)
+    with torch.random.fork_rng(devices=[0]):
+        first = torch.rand(3, device="cuda")
+    assert torch.cuda.initial_seed() == 7
+    assert torch.equal(first, torch.rand(3, device="cuda"))
+
+
+def test_passed_autocast():
+    class Same(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
+        def forward(ctx, x):
+            return demo.act(x)
+
+    x = torch.ones(2, 2, device="cuda")
+    with torch.autocast("cuda", torch.bfloat16):
+        assert torch.is_autocast_enabled()
+        assert (x @ x).dtype == torch.get_autocast_dtype("cuda") == torch.bfloat16
+        assert Same.apply((x @ x)[0]).dtype == torch.float32
+    assert not torch.is_autocast_enabled()
+
+
+def test_passed_compiled():
+    def squared(x):
+        with torch.autocast("cuda", torch.bfloat16):
+            return demo.act(x[0]), x @ x, torch.is_autocast_enabled()
+
+    demo.register_torch_ops()
+    out, product, is_enabled = torch.compile(squared, fullgraph=True, backend="eager")(torch.ones(2, 2, device="cuda"))
+    assert (out.tolist(), product.dtype, is_enabled) == ([2, 2], torch.bfloat16, True)
 
 
 def test_passed_streams():
@@ -49,6 +102,7 @@ def test_passed_properties():
     gpu = torch.cuda.get_device_properties("cuda")
     print("properties:", gpu.name, torch.cuda.get_device_capability(), gpu.multi_processor_count)
     assert gpu.warp_size == 32
+    assert float(torch.version.cuda) >= 12
 
 
 def test_passed_refusals():

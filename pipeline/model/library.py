@@ -13,7 +13,7 @@ from pipeline.model import archs, toml
 from pipeline.model.archs import Lister, Target
 from pipeline.model.names import check_name
 from pipeline.model.op import DisabledOp, Op
-from pipeline.model.op_file import no_targets, read_op
+from pipeline.model.op_file import no_targets, read_ops
 from pipeline.model.toml import Table
 from pipeline.system import files
 
@@ -176,13 +176,10 @@ def _python_folder(name: str) -> str:
 
 
 def _ops(targets: tuple[Target, ...]) -> list[Op | DisabledOp]:
-    ops = []
-    for path in sorted(KERNELS.glob("*/op.toml")):
-        if files.is_hidden(path.parent):
-            continue
+    paths = [path for path in sorted(KERNELS.glob("*/op.toml")) if not files.is_hidden(path.parent)]
+    for path in paths:
         require_utf8(path.parent)
-        ops.append(read_op(path, targets))
-    return ops
+    return read_ops(paths, targets)
 
 
 def _sources(entries: tuple[str | SourceTable, ...], targets: tuple[Target, ...]) -> tuple[Source, ...]:

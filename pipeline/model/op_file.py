@@ -3,9 +3,9 @@
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.errors import PipelineError, located, require_known, suggestion
 from pipeline.model import (
@@ -119,14 +119,32 @@ class OpTable(Table, frozen=True):
 _INNER: dict[str, type[Table]] = {"exclude": Exclusion, "tune": TuneTable, "variants": Buckets, "aligned": AlignedTable}
 
 
-def read_op(path: Path, library_targets: tuple[Target, ...]) -> Op | DisabledOp:
+class _OpFile(NamedTuple):
+    path: Path
+    own: dict[str, object]
+    table: OpTable
+    schema: Schema
+
+
+def read_ops(paths: Sequence[Path], library_targets: tuple[Target, ...]) -> list[Op | DisabledOp]:
+    op_files = list(map(_parsed, paths))
+    every_tensor = {tensor.name for file in op_files for tensor in file.schema.tensors}
+    return [_op(file, library_targets, every_tensor) for file in op_files]
+
+
+def _parsed(path: Path) -> _OpFile:
     with located(path):
         own = toml.document(path)
         table = toml.convert(own, OpTable, _INNER)
         with located("schema"):
-            parsed = schema.parse(table.schema)
+            return _OpFile(path, own, table, schema.parse(table.schema))
+
+
+def _op(file: _OpFile, library_targets: tuple[Target, ...], every_tensor: Collection[str]) -> Op | DisabledOp:
+    path, own, table, parsed = file
+    with located(path):
         if table.extends:
-            shared = _shared(Path(os.path.normpath(path.parent / table.extends)))
+            shared = _shared(Path(os.path.normpath(path.parent / table.extends)), every_tensor)
             tensors = [tensor.name for tensor in parsed.tensors]
             table = toml.convert(shared_keys.merged(shared, own, tensors), OpTable, _INNER)
         if table.disabled:
@@ -147,12 +165,13 @@ def read_op(path: Path, library_targets: tuple[Target, ...]) -> Op | DisabledOp:
     return op
 
 
-def _shared(path: Path) -> dict[str, object]:
+def _shared(path: Path, every_tensor: Collection[str]) -> dict[str, object]:
     with located(f"extends: {path}"):
         shared = toml.document(path)
         for key in shared.keys() & shared_keys.OWN:
             raise PipelineError(f"'{key}' belongs in each op's own op.toml")
         toml.convert({"schema": ""} | shared, OpTable, _INNER)
+        shared_keys.require_tensors(shared, every_tensor)
     return shared
 
 

@@ -164,15 +164,19 @@ def test_an_op_takes_shared_keys_and_its_own_win(project):
     shared = """
         nvcc_flags = ["-DSHARED"]
         variants = { dtype = ["bfloat16"] }
-        tolerance = { rtol = 0.25, atol = 0.25, absent = { atol = 1 } }
-        aligned = { x = 16, absent = 16 }
+        tolerance = { rtol = 0.25, atol = 0.25, y = { atol = 1 } }
+        aligned = { x = 16, y = 16 }
         """
+    project.write("kernels/other/op.toml", "schema = 'other(Tensor y) -> ()'\ndisabled = 'for now'")
     own = "extends = '../common.toml'\nnvcc_flags = ['-DOWN']\ntolerance = { atol = 0.5 }\nchecks"
     project.write("kernels/common.toml", shared).edit(OP, "checks", own)
     (op,) = read_library().ops
     assert (op.nvcc_flags, op.rtol, op.atol, op.aligned) == (("-DSHARED", "-DOWN"), 0.25, 0.5, {"x": 16})
     assert [variant["dtype"] for variant in op.variants] == ["float32", "float16"]
 
+    project.edit("kernels/common.toml", "y = {", "oot = {")
+    with pytest.raises(PipelineError, match=r"common.toml: tolerance: unknown tensor 'oot'; did you mean 'out'"):
+        read_library()
     project.edit("kernels/common.toml", "aligned", "alined")
     with pytest.raises(PipelineError, match=r"kernels/common.toml: unknown key 'alined'"):
         read_library()

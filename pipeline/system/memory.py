@@ -80,8 +80,8 @@ class Claim:
                 os.kill(member, signal.SIGKILL)
 
     def end(self, usage: resource.struct_rusage) -> None:
-        """Linux starts a child's `ru_maxrss` at its parent's, so that figure is the child's only if it is larger."""
-        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+        """Linux starts a child's `ru_maxrss` at its parent's peak, so only a larger figure is the child's own."""
+        if usage.ru_maxrss > limits.field(Path("/proc/self/status").read_text(errors="replace"), "VmHWM:"):
             self.peak = usage.ru_maxrss * KIB
 
     def _enter(self, stack: ExitStack) -> bool:

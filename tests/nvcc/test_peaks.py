@@ -38,6 +38,7 @@ def with_host_compiler(project, before):
 def test_a_stages_peak_is_remembered_and_a_kill_is_put_down_to_memory(cold):
     with_host_compiler(cold, f"{sys.executable} -c \"b'x' * 400_000_000\"; echo >> runs; test -e kill && kill -9 $$")
     cold.write("kill", "")
+    _ballast = b"x" * 500_000_000  # Linux counts a large caller, such as PyTorch's setup.py, in its child's peak
     assert "probably for running out of memory" in cold.fails("compile").error("compile:src/fill.cu")
     assert (cold / "runs").read_text() == "\n" * 2
     assert peaks.remembered(Folder(cold / "cache", 1 << 30), "kernels/src/fill.cu", "host compile") > 400_000_000

@@ -1,10 +1,11 @@
 """What a call from PyTorch costs before its kernel, beside `torch.mul`.
 
 The tensors are empty and on the CPU, so the checks and the result's allocation run, and no kernel does. Choosing and
-entering a candidate is timed apart, with a method that does nothing for one element.
+entering a candidate is timed apart, with a method that does nothing once it has been verified.
 """
 
 import importlib
+import os
 import shutil
 import sys
 import tempfile
@@ -31,9 +32,11 @@ variants = {{ dtype = ["float32"], a = {values}, b = {values}, c = {values} }}
 exclude = [{{ when = "a + b + c < 3 * {last}", reason = "it is not called" }}]
 """
 IDLE_METHOD = """\
+#include <stdlib.h>
 #include "op.h"
+static const bool is_timed = getenv("IS_TIMED");
 void Kernels::{name}(kp::Tensor<const float> x, kp::Tensor<float> out, cudaStream_t stream) {{
-  if (x.numel() > 1) cudaMemcpyAsync(out.data(), x.data(), sizeof(float) * x.numel(), cudaMemcpyDefault, stream);
+  if (!is_timed) cudaMemcpyAsync(out.data(), x.data(), sizeof(float) * x.numel(), cudaMemcpyDefault, stream);
 }}
 """
 VALUES_PER_AXIS = {"few": 2, "many": 16}
@@ -49,6 +52,7 @@ def build(project):
         write(project / f"kernels/{name}/k.cu", IDLE_METHOD.format(name=name))
         write(project / f"kernels/{name}/reference.py", "def reference(x, a, b, c):\n    return x\n")
     timed([*DOIT, "-n", JOBS, "device=emulator", "archs=8.0", "tune=off", "link"], project)
+    os.environ["IS_TIMED"] = "1"
     sys.path.insert(0, str(project / "build/emulated"))
     return importlib.import_module("nnops")
 

@@ -77,7 +77,8 @@ def verdict_of(status, output):
         raise UnclearFailure(output)
     if IN_THE_PACKAGE in error["cause"]:
         return Verdict(Fate.CAUGHT, error["cause"])
-    if error["task"] in COMPILING_TASKS or DESCRIPTIONS["compile"] in error["cause"]:
+    has_nvcc_failed = re.search(r"^  \$ \S*nvcc -c ", output, re.MULTILINE)
+    if error["task"] in COMPILING_TASKS or DESCRIPTIONS["compile"] in error["cause"] or has_nvcc_failed:
         return Verdict(Fate.UNCOMPILED, error["cause"])
     if "the emulator can't run" in error["cause"]:
         return Verdict(Fate.UNRUN, error["cause"])

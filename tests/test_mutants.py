@@ -101,6 +101,7 @@ def test_every_listed_survivor_is_a_mutant():
     [
         ("error: compile:k: nvcc failed", Fate.UNCOMPILED),
         ("error: tune:k: k.cu: the default N=1 did not compile on the emulator: nvcc failed", Fate.UNCOMPILED),
+        ("error: tune:k: k.cu: command exited with status 1\n  $ /bin/nvcc -c k.cu", Fate.UNCOMPILED),
         ("error: tune:k: k.cu: the emulator can't run a texture", Fate.UNRUN),
         ("error: tune:k: k.cu: the default N=1 gave a wrong answer on the emulator: with n=1", Fate.CAUGHT),
     ],

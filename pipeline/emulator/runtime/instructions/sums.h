@@ -107,4 +107,21 @@ class Sums {
   std::vector<Tile> tiles_;
 };
 
+namespace sums {
+
+constexpr int tile_size = tile_rows * tile_rows;
+constexpr int32_t exponent_mask = 0x7f800000;
+constexpr int32_t magnitude_mask = 0x7fffffff;
+// Within these, no product of floats or sum of such overflows or underflows.
+constexpr int factor_range = 50;
+
+inline int32_t bits_of_power(int exponent) { return (exponent + float32.bias()) << float32.mantissa_bits; }
+inline float power(int exponent) { return as_float(bits_of_power(exponent)); }
+inline int least_exponent_of(const Format& format) { return 1 - format.bias(); }
+
+inline int32_t is_beyond(int32_t magnitude, int range) {
+  return (magnitude != 0) & ((magnitude < bits_of_power(-range)) | (magnitude > bits_of_power(range)));
+}
+
+}  // namespace sums
 }  // namespace kp::emulator

@@ -81,7 +81,7 @@ class Claim:
 
     def end(self, usage: resource.struct_rusage) -> None:
         """Linux starts a child's `ru_maxrss` at its parent's peak, so only a larger figure is the child's own."""
-        if usage.ru_maxrss > limits.field(Path("/proc/self/status").read_text(errors="replace"), "VmHWM:"):
+        if usage.ru_maxrss > limits.field(Path("/proc/self/status"), "VmHWM:"):
             self.peak = usage.ru_maxrss * KIB
 
     def _enter(self, stack: ExitStack) -> bool:
